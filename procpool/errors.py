@@ -1,0 +1,61 @@
+"""The errors that procpool itself raises. A job's own exception keeps its own type."""
+
+from __future__ import annotations
+
+from concurrent.futures import BrokenExecutor
+
+
+class ProcpoolError(Exception):
+    """The base of procpool's own errors."""
+
+
+class WorkerCrashed(ProcpoolError):
+    """The worker process died while it ran this job."""
+
+    def __init__(
+        self,
+        message: str,
+        pid: int | None = None,
+        exit_code: int | None = None,
+        signal: str | None = None,
+        stack: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.pid = pid
+        self.exit_code = exit_code
+        self.signal = signal
+        self.stack = stack
+
+
+class TimeLimitExceeded(ProcpoolError):
+    """The job ran past its `time_limit` and was killed; `stack` is where it was."""
+
+    def __init__(self, message: str, limit: float | None = None, stack: str | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+        self.stack = stack
+
+
+class MemoryLimitExceeded(ProcpoolError):
+    """The job grew past its `memory_limit` and was killed. Sizes are in bytes."""
+
+    def __init__(self, message: str, limit: int | None = None, used: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+        self.used = used
+
+
+class JobKilled(ProcpoolError):
+    """The job was ended on request: by `kill()`, a shutdown's timeout, a drain or Ctrl-C."""
+
+
+class QueueFull(ProcpoolError):
+    """`max_pending` jobs are already waiting, so this one was not accepted."""
+
+
+class PoolClosed(ProcpoolError, RuntimeError):
+    """The pool takes no new work."""
+
+
+class WorkerStartError(ProcpoolError, BrokenExecutor):
+    """Workers cannot start, most often because the initializer fails."""
