@@ -180,6 +180,11 @@ def times(ratio):
     return "" if ratio is None else f"{ratio:.{1 if ratio >= 10 else 2}f}x"
 
 
+def summary(timings):
+    """One line, to show while the table is still being measured."""
+    return ", ".join(f"{name} {timing}" for name, timing in timings.items())
+
+
 def table(header, rows):
     """A Markdown table, padded so that it reads in a terminal too."""
     lines = [[str(cell) for cell in row] for row in (header, *rows)]
