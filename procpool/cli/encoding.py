@@ -1,0 +1,100 @@
+"""Values as JSON. Workers import this file."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+# Starts the reason, in place of JSON. Raising would have the job retried, to the same end.
+UNWRITABLE = "!"
+
+_SHOWN_AS_TEXT = ("ipaddress", "zoneinfo")
+
+
+def encode_value(value: object) -> str:
+    """A job's value as JSON, or `UNWRITABLE` and the reason."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif hasattr(value, "__next__") and isinstance(value, Iterator):
+        value = list(value)  # Outside the `try`: what a generator raises is the job's own error.
+    try:
+        return _encode(value)
+    except Exception as error:
+        return f"{UNWRITABLE}the value cannot be written as JSON: {error}"
+
+
+def encode_shown(shown: object) -> str:
+    """An input or an error as JSON. It never fails, so that every row can be written."""
+    try:
+        return _encode(shown)
+    except Exception:
+        if isinstance(shown, dict):
+            pairs = (f"{encode_shown(key)}:{encode_shown(item)}" for key, item in shown.items())
+            return "{" + ",".join(pairs) + "}"
+        return _encode(f"<{type(shown).__name__}>")
+
+
+def _encode(value: object) -> str:
+    try:
+        text = _ENCODER.encode(value).decode()
+    except UnicodeEncodeError:
+        # File names that are not UTF-8 hold lone surrogates, which only escapes can carry.
+        import json
+
+        return json.dumps(_name_non_finite(_to_builtins(value)), separators=(",", ":"))
+    # msgspec writes NaN and the infinities as null, which would pass for None.
+    if "null" in text and value is not None:
+        return _ENCODER.encode(_name_non_finite(_to_builtins(value))).decode()
+    return text
+
+
+def _to_builtins(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_simplify, str_keys=True)
+
+
+def _name_non_finite(value: Any) -> Any:
+    kind = type(value)
+    if kind is float and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if kind is dict:
+        return {key: _name_non_finite(item) for key, item in value.items()}
+    return list(map(_name_non_finite, value)) if kind is list or kind is tuple else value
+
+
+def _simplify(value: Any) -> object:
+    """One step toward JSON, for a type that msgspec does not know."""
+    package = type(value).__module__.partition(".")[0]
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if package == "pandas" and type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if package == "pandas" and hasattr(value, "columns"):
+        labelled = any(value.index.names) or value.index.dtype.kind != "i"
+        return (value.reset_index() if labelled else value).to_dict("records")
+    if package == "pandas" and hasattr(value, "to_dict"):
+        return value.to_dict()
+    if package == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "Mm":
+        return value.astype(str).tolist()  # At some resolutions, `tolist` gives bare integers.
+    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
+        return plain
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if base := next((kind for kind in (str, int, float, bytes) if isinstance(value, kind)), None):
+        return base(value)
+    if isinstance(value, numbers.Number) or package in _SHOWN_AS_TEXT:
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Collection) and package in ("builtins", "collections"):
+        return list(value)
+    raise TypeError(f"it holds an object of type {type(value).__qualname__}")
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_simplify)

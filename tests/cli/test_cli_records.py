@@ -1,0 +1,88 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from procpool.cli.group import Refusal
+from procpool.cli.inputs import feed
+
+
+def resize(path: str, max_width: int = 100):
+    pass
+
+
+RECORDS = [{"path": "a", "max_width": 5}, {"Max Width": "6", "PATH": "b", "x": 0}, {"path": "c"}]
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("rows.json", json.dumps(RECORDS)),
+        ("rows.JSON", "\ufeff" + json.dumps(RECORDS, indent=2).replace("\n", "\r\n")),
+        ("rows.json", LINES),
+        ("rows.jsonl", LINES.replace("\n", "\n \n")),
+        ("rows.jsonl", json.dumps(RECORDS, indent=2)),
+        ("rows", LINES),
+        ("rows", json.dumps(RECORDS)),
+    ],
+)
+def test_keys_become_arguments(read, name, text):
+    assert read(resize, text, name) == [
+        {"path": "a", "max_width": 5},
+        {"path": "b", "max_width": 6},
+        {"path": "c"},
+    ]
+
+
+def test_a_bad_line_fails_alone(read):
+    text = '{"path": \n{"max_width": 1}\n{"path": null}\n' + "[" * 100_000 + '\n{"path": "ok"}'
+    *bad, good = read(resize, text, "rows.jsonl")
+    assert [row.line for row in bad] == [1, 2, 3, 4]
+    assert "not valid JSON" in bad[0].problem
+    assert "has no key 'path'" in bad[1].problem
+    assert good == {"path": "ok"}
+
+
+def test_an_item_of_an_array_is_reported_with_its_line(read):
+    rows = read(resize, '[\n{"path": "a"},\n\n{"path": "b",\n"max_width": 1.5}]', "rows.json")
+    assert (rows[1].line, rows[1].problem) == (4, "max_width 1.5 is not a whole number")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"path": "a"}\n{"path": "b"}]', "line 2, is not valid JSON: a comma is missing"),
+        ('[{"path": "a"},', "the array is not closed"),
+        ('[\n{"path":\n oops}]', "line 3, is not valid JSON: Expecting value at 'oops"),
+        ("", "it is empty"),
+    ],
+)
+def test_a_broken_document_is_refused(read, text, message):
+    with pytest.raises(Refusal, match=message):
+        read(resize, text, "rows.json")
+
+
+def test_a_json_number_is_never_ambiguous(read):
+    def weigh(grams: int | float, label: str):
+        pass
+
+    rows = read(weigh, '{"grams": 1.234, "label": 7}', "rows.jsonl", decimal_mark=",")
+    assert rows == [{"grams": 1.234, "label": "7"}]
+
+
+def test_a_text_file_is_a_value_a_line(read):
+    assert read(resize, "a, b \r\n\n  c", "paths.txt") == [{"": "a, b"}, {"": "  c"}]
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+
+
+@settings(
+    derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None
+)
+@given(st.lists(scalars | st.lists(scalars, max_size=3), max_size=8), st.integers(1, 30))
+def test_where_blocks_end_makes_no_difference(read, monkeypatch, values, block):
+    monkeypatch.setattr(feed, "BLOCK", block)
+    assert read(lambda value: 0, json.dumps(values), "rows.json") == [{"": v} for v in values]
