@@ -1,0 +1,78 @@
+"""Adding jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from procpool.queue.database import Database, Transaction
+from procpool.queue.encoding import in_chunks
+from procpool.queue.records import JobId
+from procpool.queue.template import Template
+
+Call = tuple[str, str]
+"""A job's arguments and keywords, as JSON."""
+
+_INSERT = """
+    INSERT INTO procpool_jobs (
+        queue, function, waits_for, priority, created_at, run_at, name, label, key, rate, options,
+        unique_key, args, kwargs
+    )
+    {} :queue, :function, :waits_for, :priority, now(),
+        coalesce(to_timestamp(:run_at), now() + :delay * interval '1 second'),
+        :name, :label, :key, :rate, :options::json, :unique_key, {}
+    RETURNING id
+"""
+_ADD_ONE = _INSERT.format("VALUES (", ":args, :kwargs) ON CONFLICT DO NOTHING")
+_ADD_MANY = _INSERT.format(
+    "SELECT", "a::json, k::json FROM json_to_recordset(:calls) AS calls(a text, k text)"
+)
+# The lock keeps that job from starting until the caller's own changes are committed.
+_FIND_EQUAL = """
+    SELECT id, label FROM procpool_jobs
+    WHERE unique_key = :unique_key AND finished_at IS NULL AND held_by IS NULL
+    LIMIT 1 FOR KEY SHARE
+"""
+
+
+def add_one(tx: Database | Transaction, template: Template, call: Call) -> JobId:
+    unique_key = template.unique_key(*call) if template.unique else None
+    columns = _shared_columns(template)
+    while True:  # Round again only if an equal job arrives between the look and the insert.
+        if unique_key and (equal := tx.run(_FIND_EQUAL, unique_key=unique_key)):
+            [(number, label)] = equal
+            found: JobId = label or number
+            return found
+        if added := tx.run(
+            _ADD_ONE, **columns, unique_key=unique_key, args=call[0], kwargs=call[1]
+        ):
+            return template.label or int(added[0][0])
+        if tx.run("SELECT 1 FROM procpool_jobs WHERE label = :label", label=template.label):
+            raise ValueError(f"there is already a job with the id {template.label!r}")
+
+
+def add_many(tx: Transaction, template: Template, calls: Sequence[Call]) -> list[JobId]:
+    if template.unique:
+        return [add_one(tx, template, call) for call in calls]
+    ids: list[JobId] = []
+    for chunk in in_chunks([{"a": args, "k": kwargs} for args, kwargs in calls]):
+        added = tx.run(_ADD_MANY, **_shared_columns(template), unique_key=None, calls=chunk)
+        ids += sorted(number for (number,) in added)
+    return ids
+
+
+def _shared_columns(template: Template) -> dict[str, object]:
+    # Runners put keyed jobs in line, so that a caller's transaction never holds a lock they need.
+    is_ready = template.key is None and template.run_at is None and not template.delay
+    return {
+        "queue": template.queue,
+        "function": template.function,
+        "waits_for": "worker" if is_ready else "time",
+        "priority": template.priority,
+        "run_at": template.run_at,
+        "delay": template.delay,
+        "name": template.name,
+        "label": template.label,
+        "key": template.key,
+        "rate": template.rate,
+        "options": template.options,
+    }

@@ -1,0 +1,109 @@
+"""Periodic jobs. A tick's job is added in the transaction that moves its schedule on."""
+
+from __future__ import annotations
+
+import math
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from procpool import units
+from procpool.queue.adding import Call, add_one
+from procpool.queue.database import Database
+from procpool.queue.encoding import check_text, dumps, loads
+from procpool.queue.reading import read_clock
+from procpool.queue.records import Schedule
+from procpool.queue.template import LAST_TIME, Template
+
+CHORES = ("retry-failed", "clear-failed", "prune")
+"""What a schedule may name in place of a function: the runner does these itself."""
+
+_COLUMNS = ", ".join(Schedule.__struct_fields__)
+
+
+def save(
+    database: Database, name: str, every: object, timezone: str, template: Template, call: Call
+) -> Schedule:
+    text = every.strip() if isinstance(every, str) else f"{units.parse_duration(every, 'every')}s"
+    now = read_clock(database)
+    # Declaring it again, as a program may at every start, must not put off the next tick.
+    database.run(
+        """
+        INSERT INTO procpool_schedules AS old (
+            name, every, timezone, next_at, function, args, kwargs, job
+        )
+        VALUES (:name, :every, :timezone, to_timestamp(:next_at), :function, :args, :kwargs, :job)
+        ON CONFLICT (name) DO UPDATE SET
+            next_at = CASE WHEN old.every = :every AND old.timezone = :timezone
+                THEN old.next_at ELSE excluded.next_at END,
+            every = :every, timezone = :timezone, function = :function,
+            args = excluded.args, kwargs = excluded.kwargs, job = excluded.job
+        """,
+        name=check_text(name, "a schedule's name", 500),
+        every=text,
+        timezone=timezone,
+        next_at=next_tick(text, timezone, now, now),
+        function=template.function,
+        args=call[0],
+        kwargs=call[1],
+        job=dumps(template),
+    )
+    return next(schedule for schedule in list_all(database) if schedule.name == name)
+
+
+def list_all(database: Database) -> list[Schedule]:
+    rows = database.run(f"SELECT {_COLUMNS} FROM procpool_schedules ORDER BY name")
+    return [Schedule(*(*rest, loads(args), loads(kwargs))) for *rest, args, kwargs in rows]
+
+
+def remove(database: Database, name: str) -> bool:
+    sql = "DELETE FROM procpool_schedules WHERE name = :name RETURNING name"
+    return bool(database.run(sql, name=name))
+
+
+def fire_due(database: Database, stall_limit: float) -> list[tuple[str, dict[str, object]]]:
+    """Add the job of each due schedule, and return the due chores with their keywords."""
+    chores = []
+    with database.transaction(stall_limit) as tx:
+        for now, name, every, timezone, due, function, args, kwargs, job in tx.run(
+            f"SELECT now(), {_COLUMNS}, job FROM procpool_schedules"
+            " WHERE next_at <= now() ORDER BY next_at FOR UPDATE SKIP LOCKED"
+        ):
+            tx.run(
+                "UPDATE procpool_schedules SET next_at = to_timestamp(:next_at) WHERE name = :name",
+                name=name,
+                next_at=next_tick(every, timezone, due, now),
+            )
+            if function in CHORES:
+                chores.append((function, loads(kwargs)))
+            else:
+                add_one(tx, msgspec.json.decode(job, type=Template), (args, kwargs))
+    return chores
+
+
+def next_tick(every: str, timezone: str, last: float, now: float) -> float:
+    """The first tick after `now`. Those missed since `last` are not made up for."""
+    try:
+        zone = ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"timezone must be such as 'Europe/Paris', not {timezone!r}") from None
+    try:
+        interval = units.parse_duration(every, "every")
+    except ValueError:
+        return _next_cron_tick(every, datetime.fromtimestamp(now, zone))
+    if not 0.1 <= interval < LAST_TIME / 2:
+        raise ValueError(f"every must be from 0.1 s to some years, not {every!r}")
+    return last + interval * (math.floor((now - last) / interval) + 1)
+
+
+def _next_cron_tick(expression: str, now: datetime) -> float:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        return next(CronSim(expression, now)).timestamp()
+    except (CronSimError, StopIteration) as error:
+        raise ValueError(
+            "every must be a duration such as '10min' or a cron expression such as '0 3 * * *',"
+            f" not {expression!r}: {str(error) or 'it never fires'}"
+        ) from None

@@ -1,0 +1,84 @@
+"""What the queue says about itself. Times are Unix times by the database's clock."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+JobId = int | str
+"""A generated number, or the text given as the job option `id`."""
+
+STATES = ("waiting", "delayed", "running", "succeeded", "failed", "cancelled")
+FINAL_STATES = STATES[3:]
+
+
+class Record(msgspec.Struct, frozen=True):
+    def as_dict(self) -> dict[str, Any]:
+        """The fields, all of which JSON can hold."""
+        return msgspec.structs.asdict(self)
+
+
+class JobRecord(Record, frozen=True):
+    """One row of `procpool_jobs`. A waiting job whose `run_at` is to come is "delayed" here."""
+
+    id: JobId
+    queue: str
+    function: str
+    name: str
+    state: str
+    waits_for: str | None
+    priority: int
+    key: str | None
+    attempts: int
+    interruptions: int
+    created_at: float
+    run_at: float
+    started_at: float | None
+    finished_at: float | None
+    duration: float | None
+    held_by: str | None
+    held_until: float | None
+    options: dict[str, Any]
+    args: list[Any]
+    kwargs: dict[str, Any]
+    result: Any
+    last_error: str | None
+    errors: list[str]
+    traceback: str | None
+
+
+class RunnerRecord(Record, frozen=True):
+    """A runner whose lease has not run out. Empty `queues` means all of them."""
+
+    queues: list[str]
+    id: str
+    host: str
+    pid: int
+    workers: int
+    started_at: float
+    seen_at: float
+    held_until: float
+    running: int
+
+
+class Period(Record, frozen=True):
+    """The jobs that finished from `start` until the next period, and their run times."""
+
+    start: float
+    succeeded: int
+    failed: int
+    mean_duration: float | None
+    max_duration: float | None
+
+
+class Schedule(Record, frozen=True):
+    """A periodic job."""
+
+    name: str
+    every: str
+    timezone: str
+    next_at: float
+    function: str
+    args: list[Any]
+    kwargs: dict[str, Any]
