@@ -1,0 +1,368 @@
+"""The ledger and its file, driven as a stream would drive them."""
+
+import contextlib
+import dataclasses
+import gc
+import os
+import pickle
+import sqlite3
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from procpool import ProcpoolError, WorkerStartError
+from procpool.checkpoint import Checkpoint, CheckpointError, ledger
+from procpool.checkpoint.ledger import Ledger
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(inputs, job=repr, checkpoint="run.db", function=repr, chunk=1000):
+    """The outcomes, and the inputs that ran. `function` is fingerprinted and `job` is called."""
+    outcomes, ran = [], []
+    with contextlib.closing(Ledger(checkpoint, function, {})) as book:
+        for start in range(0, len(inputs), chunk):
+            some = inputs[start : start + chunk]
+            tickets, stored = book.look_up(some)
+            ended = {}
+            for offset, each in enumerate(some):
+                if offset not in stored:
+                    ran.append(each)
+                    try:
+                        ended[offset] = job(each), {}
+                    except Exception as error:
+                        ended[offset] = None, {0: error}
+                    outcomes.append(ended[offset][1].get(0, ended[offset][0]))
+                else:
+                    outcomes.append(stored[offset].error or stored[offset].value)
+            for offset, (value, errors) in reversed(ended.items()):
+                book.record([tickets[offset]], [value], errors, [0.5], 2)
+    return outcomes, ran
+
+
+def query(statement):
+    with contextlib.closing(sqlite3.connect("run.db", isolation_level=None)) as db:
+        return db.execute(statement).fetchall()
+
+
+def script(text):
+    start = "from procpool.checkpoint.ledger import Ledger\n"
+    return [sys.executable, "-c", start + textwrap.dedent(text)]
+
+
+def test_inputs_may_be_reordered_added_and_removed(caplog):
+    run([1, 2, 3])
+    assert run([3, 4, 1.0, 1]) == (["3", "4", "1.0", "1"], [4, 1.0])
+    assert run([4, 3, 2, 1])[1] == []
+    assert os.listdir() == ["run.db"]
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 1000])
+def test_equal_inputs_each_have_their_own_result_in_their_own_order(chunk):
+    counter = iter(range(1000))
+    assert run(["a"] * 100, lambda _: next(counter), chunk=chunk)[0] == list(range(100))
+    outcomes, ran = run(["a"] * 150, lambda _: next(counter), chunk=chunk)
+    assert (outcomes, len(ran)) == (list(range(150)), 50)
+    assert run(["a"] * 150, chunk=chunk) == (list(range(150)), [])
+
+
+def test_failures_run_again_unless_they_are_to_be_replayed():
+    def fail(message):
+        def job(_):
+            raise ValueError(message)
+
+        return job
+
+    skip = Checkpoint("run.db", retry_failed=False)
+    run([1], fail("first"))
+    assert run([1], fail("second"))[1] == [1]
+    (error,), ran = run([1], checkpoint=skip)
+    assert (type(error), error.args, ran) == (ValueError, ("second",), [])
+    assert run([1]) == (["1"], [1])
+    assert run([1], checkpoint=skip) == (["1"], [])
+
+
+def test_a_worker_that_cannot_start_is_no_failure_of_the_input():
+    def job(_):
+        raise WorkerStartError("no")
+
+    run([1], job)
+    assert run([1], checkpoint=Checkpoint("run.db", retry_failed=False)) == (["1"], [1])
+
+
+def test_a_result_is_stored_as_it_was_when_the_job_ended():
+    Path("a.txt").write_text("a")
+    with contextlib.closing(Ledger("run.db", repr, {})) as book:
+        value = [1]
+        book.record(book.look_up([0, "a.txt"])[0], [value, "a"], {}, [0.25, 0], 3)
+        value.clear()
+        Path("a.txt").write_text("changed by the consumer")
+    with contextlib.closing(Ledger("run.db", repr, {})) as book:
+        assert book.look_up([0, "a.txt"])[1] == {0: ([1], None, 3, 0.25)}
+
+
+def test_a_change_is_explained_once_and_deletes_nothing(caplog):
+    run([1, 2], function=abs)
+    assert run([1, 2], function=str, chunk=1)[1] == [1, 2]
+    assert run([1, 2], function=abs)[1] == []
+    assert caplog.messages == [
+        "checkpoint run.db: not using the stored results: the function or its bound values changed"
+    ]
+
+
+def test_the_explanation_gives_the_version_that_keeps_the_results(caplog):
+    buggy, fixed = (lambda x: 1 / x), (lambda x: x and 1 / x)
+    run([0, 1], buggy, function=buggy)
+    with contextlib.closing(Ledger("run.db", fixed, {})) as book:
+        assert book.look_up([0, 1])[1] == {}
+    version = caplog.messages[0].split("'")[1]
+    assert run([0, 1], fixed, Checkpoint("run.db", version), fixed) == ([0, 1.0], [0])
+
+
+def test_a_new_label_runs_everything_again(caplog):
+    run([1], checkpoint=Checkpoint("run.db", 1))
+    assert run([1], checkpoint=Checkpoint("run.db", "1"))[1] == []
+    assert run([1], checkpoint=Checkpoint("run.db", "2"))[1] == [1]
+    assert "they are of version '1', not '2'" in caplog.text
+
+
+@pytest.mark.parametrize("crowd", [0, 100], ids=["alone", "among other text"])
+@pytest.mark.parametrize("name", ["A.txt", "é.txt", "./a", "sub/a", "sub/../a", "{}/a", "~/a"])
+@pytest.mark.parametrize("change", ["size", "time", "removal"])
+def test_a_changed_file_runs_its_input_again(tmp_path, monkeypatch, caplog, name, change, crowd):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    os.mkdir("sub")
+    name = name.format(tmp_path)
+    path = Path(name).expanduser()
+    path.write_text("a")
+    inputs = [{"row": (1, name)}, "x" * 300, "a\0b", "\ud800", *map(str, range(crowd))]
+    run(inputs)
+    assert run(inputs)[1] == []
+    written = path.stat().st_mtime_ns
+    if change == "size":
+        path.write_text("ab")
+    os.utime(path, ns=(written, written + (change == "time") * 10**9))
+    if change == "removal":
+        path.unlink()
+    assert run(inputs)[1] == inputs[:1]
+    assert run(inputs)[1] == []
+    assert caplog.messages == [
+        f"checkpoint run.db: not using some stored results: the file {name} changed"
+    ]
+
+
+def test_a_file_that_the_job_writes_counts_as_it_was_afterwards():
+    def job(name):
+        return Path(name).write_text("made")
+
+    run(["a", "b"], job)
+    os.remove("b")
+    assert run(["a", "b"], job)[1] == ["b"]
+
+
+def test_a_folder_counts_only_when_it_is_the_whole_input():
+    os.mkdir("data")
+    Path("data/a").write_text("a")
+    inputs = [Path("data"), (1, "data")]
+    run(inputs)
+    assert run(inputs)[1] == []
+    Path("data/a").write_text("ab")
+    assert run(inputs)[1] == [Path("data")]
+
+
+def test_names_are_relative_to_the_folder_of_the_call():
+    Path("a").write_text("a")
+    os.mkdir("elsewhere")
+    run(["a"], lambda _: os.chdir("elsewhere"))
+    os.chdir("..")
+    assert run(["a"])[1] == []
+
+
+@dataclasses.dataclass
+class Task:
+    number: int
+
+    def run(self):
+        return self.number
+
+
+def test_the_code_of_an_input_counts_unless_there_is_a_label(monkeypatch, caplog):
+    labelled = Checkpoint("labelled.db", "1")
+    run([Task(1), 2])
+    run([Task(1), 2], checkpoint=labelled)
+    assert run([Task(1), 2])[1] == []
+    monkeypatch.setattr(Task, "run", lambda self: -self.number)
+    assert run([Task(1), 2])[1] == [Task(1)]
+    assert run([Task(1), 2], checkpoint=labelled)[1] == []
+    assert "a class or function in their inputs changed" in caplog.text
+
+
+def test_lambdas_as_inputs_are_told_apart_under_a_label():
+    labelled = Checkpoint("run.db", "1")
+    inputs = [lambda: 1, lambda: 2]
+    run(inputs, lambda call: call(), labelled)
+    assert run(inputs[::-1], checkpoint=labelled) == ([2, 1], [])
+
+
+class Renamed:
+    pass
+
+
+def test_a_result_that_no_longer_loads_runs_again(monkeypatch, caplog):
+    run([1], lambda _: Renamed())
+    monkeypatch.delitem(globals(), "Renamed")
+    assert run([1]) == (["1"], [1])
+    assert run([1]) == (["1"], [])
+    assert len(caplog.messages) == 1
+    assert "no longer load (AttributeError" in caplog.text
+
+
+def test_what_cannot_be_stored_costs_only_itself(monkeypatch, caplog):
+    monkeypatch.setattr(ledger, "LARGEST_OUTCOME", 10**6)
+    values = {1: threading.Lock(), 2: bytes(10**6), 3: "fine"}
+    lock = threading.Lock()
+    run([1, 2, 3, lock], values.get)
+    assert len(caplog.messages) == 3
+    assert run([1, 2, 3, lock], values.get)[1] == [1, 2, lock]
+
+
+def test_large_results_are_replayed_a_few_at_a_time():
+    run([1], lambda _: bytes(10**7))
+    with contextlib.closing(Ledger("run.db", repr, {})) as book:
+        assert book.chunk_limit == 3
+
+
+def test_rows_deleted_by_hand_run_again():
+    run([1, 2, 3])
+    run([])
+    query("DELETE FROM results WHERE id > 1")
+    assert run([4, 3])[1] == [4, 3]
+    assert run([1, 2, 3, 4]) == (["1", "2", "3", "4"], [2])
+
+
+def test_results_are_committed_without_the_consumer():
+    with contextlib.closing(Ledger("run.db", repr, {})) as book:
+        empty = os.path.getsize("run.db")
+        book.record(book.look_up([1])[0], [bytes(10**5)], {}, [0.0], 1)
+        while os.path.getsize("run.db") == empty:
+            time.sleep(0.01)
+    assert run([1])[1] == []
+
+
+def test_a_ledger_that_is_left_open_is_closed_at_exit():
+    text = """
+        book = Ledger("run.db", repr, {})
+        book.record(book.look_up([1])[0], ["kept"], {}, [0.0], 1)
+    """
+    assert subprocess.run(script(text), capture_output=True, check=True).stderr == b""
+    assert os.listdir() == ["run.db"]
+    assert run([1]) == (["kept"], [])
+
+
+def test_a_ledger_that_is_dropped_commits_and_unlocks():
+    before = set(threading.enumerate())
+    book = Ledger("run.db", repr, {})
+    (thread,) = set(threading.enumerate()) - before
+    book.record(book.look_up([1])[0], ["kept"], {}, [0.0], 1)
+    del book
+    gc.collect()
+    thread.join()
+    assert run([1]) == (["kept"], [])
+
+
+def test_the_exit_of_a_forked_child_leaves_the_file_alone():
+    text = """
+        import os, sys
+        book = Ledger("run.db", repr, {})
+        files = os.listdir()
+        if not os.fork():
+            sys.exit()
+        assert os.wait()[1] == 0
+        assert os.listdir() == files and "run.db-journal" in files
+        book.record(book.look_up([1])[0], ["kept"], {}, [0.0], 1)
+    """
+    subprocess.run(script(text), check=True)
+    assert run([1]) == (["kept"], [])
+
+
+def test_a_second_run_is_refused_and_harms_nothing():
+    run([1])
+    with contextlib.closing(Ledger("run.db", repr, {})) as book:
+        with pytest.raises(CheckpointError, match=r"run\.db is in use by another run"):
+            Ledger("run.db", repr, {})
+        other = subprocess.run(script("Ledger('run.db', repr, {})"), capture_output=True)
+        assert b"is in use by another run" in other.stderr
+        book.record(book.look_up([2])[0], ["2"], {}, [0.0], 1)
+    assert run([1, 2]) == (["1", "2"], [])
+
+
+@pytest.mark.parametrize("noticed_by", ["book.close()", "while True: book.look_up([])"])
+def test_a_full_disk_is_an_error_and_keeps_what_was_stored(noticed_by):
+    run([1])
+    text = f"""
+        import resource
+        book = Ledger("run.db", repr, {{}})
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+        book.record(book.look_up([2])[0], [bytes(10**6)], {{}}, [0.0], 1)
+        {noticed_by}
+    """
+    ended = subprocess.run(script(text), capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert ended.stderr.count("CheckpointError: cannot write the checkpoint") == 1
+    assert "make room on its disk" in ended.stderr
+    assert run([1, 2]) == (["1", "2"], [2])
+    assert query("PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("content", [b"x", b"a,b\n" * 1000, pickle.dumps([1]), "database"])
+def test_a_file_that_is_not_a_checkpoint_is_left_as_it_is(content):
+    if content == "database":
+        query("CREATE TABLE results (mine)")
+    else:
+        Path("run.db").write_bytes(content)
+    before = Path("run.db").read_bytes()
+    with pytest.raises(CheckpointError, match=r"run\.db is not a procpool checkpoint"):
+        run([1])
+    assert Path("run.db").read_bytes() == before
+    assert os.listdir() == ["run.db"]
+
+
+def test_an_empty_file_becomes_a_checkpoint():
+    Path("run.db").touch()
+    run([1])
+    assert run([1])[1] == []
+
+
+def test_a_later_format_and_a_truncated_file_are_refused():
+    run(list(range(1000)))
+    query("PRAGMA user_version = 2")
+    with pytest.raises(CheckpointError, match=r"has format 2.*upgrade procpool"):
+        run([1])
+    os.truncate("run.db", 8192)
+    with pytest.raises(CheckpointError, match=r"cannot open the checkpoint .*malformed"):
+        run([1])
+
+
+@pytest.mark.parametrize(
+    ("path", "problem"), [(".", "not a regular file"), ("no/run.db", "does not exist")]
+)
+def test_a_path_that_cannot_be_a_file_is_refused(path, problem):
+    with pytest.raises(ProcpoolError, match=problem):
+        run([1], checkpoint=path)
+
+
+@pytest.mark.parametrize(
+    "arguments", [(True,), ("",), ("a", ""), ("a", False), ("a", 1.0), ("a", None, "no")]
+)
+def test_bad_settings_are_refused(arguments):
+    with pytest.raises((TypeError, ValueError), match="must be"):
+        Checkpoint(*arguments)
