@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import CancelledError
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from procpool import units
 from procpool.options import NO_OPTIONS, PARSERS, JobOptions, for_many_jobs
@@ -19,6 +20,9 @@ from procpool.queue.reading import Filter
 from procpool.queue.records import JobId, JobRecord, Period, RunnerRecord, Schedule
 from procpool.queue.schema import open_database
 from procpool.queue.template import Template, make_template
+
+if TYPE_CHECKING:
+    from procpool import JobResult
 
 Function = str | Callable[..., Any]
 
@@ -117,6 +121,37 @@ class Queue:
     def cancel(self, id: JobId) -> bool:
         """Cancel a job that is not running or finished. True means that it will not start."""
         return editing.cancel(self._database, id)
+
+    def work(
+        self,
+        workers: int | None = None,
+        *,
+        queues: str | Iterable[str] = (),
+        lease: object = 30,
+        burst: bool = False,
+        on_result: Callable[[JobResult], object] | None = None,
+        stop: threading.Event | None = None,
+        **pool_options: Any,
+    ) -> None:
+        """Run jobs from `queues`, by default all, on a `Pool(workers, **pool_options)`.
+
+        Returns once `stop` is set and the running jobs have finished, or with `burst` once nothing
+        is due or running. SIGTERM does the same and then raises `SystemExit(143)`. `on_result` is
+        called on this thread for each job that succeeds or finally fails here, once that is stored.
+        """
+        from procpool.queue import runner
+
+        runner.work(
+            self._database,
+            workers,
+            [queues] if isinstance(queues, str) else list(queues),
+            lease,
+            burst,
+            on_result,
+            stop,
+            self._do_chore,
+            pool_options,
+        )
 
     def every(
         self,

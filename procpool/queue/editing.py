@@ -71,11 +71,11 @@ def _change_finished(
     while step := min(_STEP, left - count):
         changed = database.run(
             f"""
-            {change} WHERE id IN (
+            {change} WHERE id = ANY(ARRAY(
                 SELECT id FROM procpool_jobs
                 WHERE state = :state AND finished_at <= to_timestamp(:before) AND {where}
                 ORDER BY finished_at LIMIT :step FOR UPDATE SKIP LOCKED
-            ) RETURNING id
+            )) RETURNING id
             """,
             **params,
             state=state,

@@ -21,10 +21,10 @@ def release_due(database: Database, stall_limit: float) -> None:
         released = tx.run(
             f"""
             UPDATE procpool_jobs SET waits_for = CASE WHEN key IS NULL THEN 'worker' ELSE 'key' END
-            WHERE id IN (
+            WHERE id = ANY(ARRAY(
                 SELECT id FROM procpool_jobs WHERE waits_for = 'time' AND run_at <= now()
                 ORDER BY run_at, id LIMIT {_CHUNK} FOR UPDATE SKIP LOCKED
-            )
+            ))
             RETURNING key
             """
         )
@@ -37,14 +37,14 @@ def advance(tx: Transaction, keys: Iterable[str | None]) -> None:
         tx.run(
             f"""
             UPDATE procpool_jobs SET waits_for = 'worker'
-            WHERE waits_for = 'key' AND id IN (
+            WHERE waits_for = 'key' AND id = ANY(ARRAY(
                 SELECT (
                     SELECT id FROM procpool_jobs WHERE key = line AND {IN_LINE}
                     ORDER BY key, id LIMIT 1
                 )
                 FROM json_to_recordset(:lines) AS lines(line text)
-                WHERE NOT EXISTS (SELECT 1 FROM procpool_jobs WHERE key = line AND {HAS_TURN})
-            )
+                WHERE (SELECT id FROM procpool_jobs WHERE key = line AND {HAS_TURN}) IS NULL
+            ))
             """,
             lines=dumps(lines),
         )

@@ -27,10 +27,10 @@ _DEFAULTS = {
     "tcp_user_timeout": "20000",
 }
 # A queue goes from empty to huge faster than statistics follow, and a plan made for an empty
-# table is kept. Every statement here has an index to use, so the planner is given no other way.
+# table is kept. So each statement names its rows by an index, and the planner gets no other way.
 _SETTINGS = """
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
-    SET enable_mergejoin = off; SET jit = off; SET TimeZone = UTC; SET DateStyle = ISO;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_nestloop = off;
+    SET jit = off; SET TimeZone = UTC; SET DateStyle = ISO;
     SET default_transaction_isolation = 'read committed'
 """
 _PASSING = (

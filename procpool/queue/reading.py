@@ -83,9 +83,9 @@ def list_jobs(
     )
     rows = database.run(
         f"""
-        SELECT run_at > now(), {_COLUMNS} FROM procpool_jobs WHERE id IN (
+        SELECT run_at > now(), {_COLUMNS} FROM procpool_jobs WHERE id = ANY(ARRAY(
             SELECT id FROM ({candidates}) AS candidates ORDER BY {order} LIMIT :limit OFFSET :offset
-        ) ORDER BY {order}
+        )) ORDER BY {order}
         """,
         **params,
         limit=min(units.parse_int(limit, "limit", 0), 2**62),

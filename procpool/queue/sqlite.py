@@ -9,6 +9,7 @@ import sqlite3
 import time
 
 from procpool.queue.database import Database, Row
+from procpool.queue.encoding import dumps
 from procpool.queue.errors import DatabaseError, DatabaseUnavailable
 
 LOCK_TIMEOUT = 60.0
@@ -21,6 +22,7 @@ _PHRASES = {
     "date_part('epoch', ": "(",
     " * interval '1 second'": "",
     "IS NOT DISTINCT FROM": "IS",
+    "= ANY(ARRAY(": "IN (SELECT * FROM (",
     "pg_advisory_xact_lock": "",
     "FOR UPDATE SKIP LOCKED": "",
     "FOR KEY SHARE": "",
@@ -48,7 +50,7 @@ class SQLite(Database):
         with self.transaction() as tx:
             if not self.has_table("procpool_schema"):
                 for statement in statements:
-                    if not statement.startswith("ALTER TABLE"):
+                    if not statement.startswith("ALTER TABLE"):  # Settings for vacuuming.
                         tx.run(_replace(statement, _TYPES))
 
     def _connect(self) -> sqlite3.Connection:
@@ -71,6 +73,8 @@ class SQLite(Database):
     ) -> list[Row]:
         cursor = connection.cursor()
         cursor.row_factory = None
+        if "ANY(:" in sql:
+            params = {k: dumps(v) if isinstance(v, list) else v for k, v in params.items()}
         started = params["now"] = time.time()
         while True:
             try:
@@ -115,4 +119,5 @@ def _translate(sql: str) -> str:
         return f"(SELECT {fields} FROM json_each({parameter})) AS {alias}"
 
     sql = re.sub(r"json_to_recordset\((:\w+)\) AS (\w+)\(([^)]*)\)", select_fields, sql)
-    return _replace(re.sub(r"::\w+", "", sql), _PHRASES)
+    sql = re.sub(r"= ANY\((:\w+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    return _replace(re.sub(r"::\w+|.*-- PostgreSQL only.*", "", sql), _PHRASES)

@@ -1,0 +1,39 @@
+"""`procpool queue`: keep jobs in a database, and run them from it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+import click
+
+from procpool.cli.group import needing_extra
+from procpool.cli.queue.change import add, cancel, clear_failed, every, prune, retry_failed
+from procpool.cli.queue.look import delayed, list_jobs, show, status
+from procpool.cli.queue.work import work
+
+_COMMANDS = [
+    *(add, work, every, status, list_jobs, delayed, show),
+    *(cancel, retry_failed, clear_failed, prune),
+]
+
+
+class QueueGroup(click.Group):
+    """Imports the dashboard only when it is the command that runs."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name != "web":
+            return super().get_command(ctx, cmd_name)
+        with needing_extra("web"):
+            web: click.Command = import_module("procpool.cli.web").web
+        return web
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, "web"]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = [(name, each.get_short_help_str(70)) for name, each in self.commands.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl([*rows, ("web", "Serve a dashboard.")])
+
+
+queue = QueueGroup("queue", _COMMANDS, help="Keep jobs in a database, and run them from it.")

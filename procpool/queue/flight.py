@@ -1,0 +1,176 @@
+"""The jobs that a runner has given to its pool, and how many it should take ahead of need.
+
+A commit costs as much as fifty short jobs, so while jobs are short the runner takes a few
+milliseconds' worth beyond its workers. Those that do not start soon go back for other runners.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import threading
+import time
+from collections.abc import Sequence
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from procpool.errors import JobKilled, WorkerStartError
+from procpool.queue import call, outcomes
+from procpool.queue.claiming import Claim
+from procpool.queue.encoding import loads
+from procpool.queue.outcomes import Outcome
+from procpool.queue.reading import short_name
+
+if TYPE_CHECKING:
+    from procpool import Job, Pool
+
+WORK_AHEAD = 0.015
+MOST_AHEAD = 500
+PATIENCE = 0.04
+GATHER_TIME = 0.01
+
+
+class _Entry(msgspec.Struct, gc=False):
+    claim: Claim
+    launched: float
+    start_on_record: bool
+    killed: bool = False
+
+
+class Flight:
+    """Used by one thread, but for `abort`."""
+
+    def __init__(self, pool: Pool, workers: int) -> None:
+        self.failure: WorkerStartError | None = None
+        self._pool = pool
+        self._workers = workers
+        self._ahead = 0
+        self._last_finish = 0.0
+        self._lock = threading.Lock()
+        self._entries: dict[Job[Any], _Entry] = {}
+        self._done: SimpleQueue[tuple[Job[Any], float]] = SimpleQueue()
+        self._submitter = functools.lru_cache(256)(self._make_submitter)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def ids(self) -> set[int]:
+        return {entry.claim.id for entry in self._entries.values()}
+
+    def room(self) -> tuple[int, int]:
+        """How many more jobs would start at once, and how many to take beyond those."""
+        if self._entries and next(iter(self._entries.values())).claim.runs_alone:
+            return 0, 0
+        free = max(0, self._workers - len(self))
+        return free, max(0, self._workers + self._ahead - len(self) - free)
+
+    def launch(self, claims: Sequence[Claim], on_record: int, lease_end: float) -> list[Outcome]:
+        """Submit these, of which the first `on_record` are marked as running. Returns failures."""
+        refused = []
+        now = time.monotonic()
+        with self._lock:
+            for place, claim in enumerate(claims):
+                try:
+                    submit = self._submitter(claim.function, claim.options, claim.fallbacks)
+                except (TypeError, ValueError) as error:  # Its exception types cannot be imported.
+                    refused.append(Outcome(claim, outcomes.failed(claim, error), error))
+                    continue
+                job = submit(claim.args, claim.kwargs, lease_end)
+                self._entries[job] = _Entry(claim, now, place < on_record)
+                job.add_done_callback(self._note_done)
+        return refused
+
+    def gather(self, timeout: float) -> list[Outcome]:
+        """Wait for a job to end, and a little longer while the workers have others to go on to."""
+        gathered: list[Outcome] = []
+        enough = len(self) // 2 if len(self) > self._workers else 0
+        deadline = time.monotonic() + (GATHER_TIME if enough else timeout)
+        while True:
+            wait = 0.0 if len(gathered) >= max(enough, 1) else deadline - time.monotonic()
+            try:
+                job, ended = self._done.get(timeout=max(wait, 0.0))
+            except Empty:
+                break
+            gathered.append(self._outcome(job, ended))
+            del self._entries[job]
+        self._adapt([run for each in gathered if (run := each.change.duration) is not None])
+        return gathered
+
+    def review(self) -> list[Claim]:
+        """Cancel jobs taken ahead that are still waiting, and return those seen to be running."""
+        overdue = time.monotonic() - PATIENCE
+        running = []
+        # Last first, so that none starts in place of an earlier one.
+        for job, entry in reversed(self._entries.items()):
+            if entry.launched < overdue and not entry.start_on_record:
+                if job.cancel():
+                    self._ahead = 0
+                elif not job.done():
+                    entry.start_on_record = True
+                    running.append(entry.claim)
+        return running
+
+    def cancel_waiting(self) -> None:
+        for job in reversed(list(self._entries)):
+            job.cancel()
+
+    def abort(self) -> None:
+        """Start nothing more, and kill what is running."""
+        with self._lock:
+            self.cancel_waiting()
+            for job, entry in list(self._entries.items()):
+                entry.killed = True
+                job.kill()
+
+    def end(self) -> list[Outcome]:
+        self.abort()
+        concurrent.futures.wait(self._entries)
+        return [self._outcome(job, time.monotonic()) for job in self._entries]
+
+    def _note_done(self, job: Any) -> None:
+        self._done.put((job, time.monotonic()))
+
+    def _make_submitter(self, function: str, text: str, fallbacks: int) -> Any:
+        options = outcomes.parse_options(text)
+        view = self._pool.options(
+            name=short_name(function),
+            time_limit=options.time_limit,
+            memory_limit=options.memory_limit,
+            restart_on=options.restart_on,
+        )
+        name = loads(text)["fallback"][fallbacks - 1] if fallbacks else function
+        return functools.partial(view.submit, call.run, call.Named(name))
+
+    def _outcome(self, job: Job[Any], ended: float) -> Outcome:
+        entry = self._entries[job]
+        claim = entry.claim
+        error = None if job.cancelled() else job.exception()
+        if isinstance(error, WorkerStartError) and job.worker_pid is None:
+            self.failure, error, reply = error, None, None
+        else:
+            reply = None if error is not None or job.cancelled() else job.result()
+        if isinstance(reply, str):
+            change = outcomes.succeeded(claim, reply)
+        elif reply is not None:
+            change = outcomes.postponed(claim, reply)
+        elif error is None:
+            return Outcome(claim, outcomes.handed_back(claim, started=False))
+        elif entry.killed and isinstance(error, JobKilled):
+            change = outcomes.handed_back(claim, started=True)
+        else:
+            change = outcomes.failed(claim, error)
+        change.duration = job.duration or 0.0
+        change.started = max(ended - change.duration, entry.launched)
+        return Outcome(claim, change, error, job.worker_pid)
+
+    def _adapt(self, durations: list[float]) -> None:
+        now = time.monotonic()
+        # One worker is strictly sequential: a job's end is on record before the next is chosen.
+        if durations and self._workers > 1:
+            self._last_finish = now
+            fitting = self._workers * WORK_AHEAD * len(durations) / (sum(durations) + 1e-9)
+            self._ahead = int(min(2 * self._ahead + len(durations), fitting, MOST_AHEAD))
+        elif now - self._last_finish > WORK_AHEAD:
+            self._ahead = 0

@@ -1,0 +1,143 @@
+"""What becomes of a job when a runner lets go of it, and writing that down."""
+
+from __future__ import annotations
+
+import functools
+import random
+import time
+import traceback
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from procpool.options import NO_OPTIONS, JobOptions
+from procpool.queue import lines, rates
+from procpool.queue.call import Named
+from procpool.queue.claiming import Claim
+from procpool.queue.database import Transaction
+from procpool.queue.encoding import dumps, in_chunks, loads, storable
+from procpool.queue.lease import Lease
+from procpool.queue.template import LAST_TIME
+
+ERRORS_KEPT = 10
+
+_RECORD = """
+    UPDATE procpool_jobs AS job SET
+        state = o.state, waits_for = o.waits_for, attempts = o.attempts, fallbacks = o.fallbacks,
+        held_by = NULL, held_until = NULL, duration = o.duration, result = o.result::json,
+        started_at = now() + (o.started - :clock) * interval '1 second',
+        run_at = coalesce(now() + (o.due - :clock) * interval '1 second', job.run_at),
+        finished_at = CASE WHEN o.waits_for IS NULL THEN now() END,
+        last_error = coalesce(o.error, job.last_error),
+        errors = coalesce(o.errors::json, job.errors),
+        traceback = coalesce(o.traceback, job.traceback)
+    FROM json_to_recordset(:rows) AS o(
+        id bigint, state text, waits_for text, attempts integer, fallbacks integer,
+        started float8, duration float8, due float8, result text, error text, errors text,
+        traceback text
+    )
+    WHERE job.id = o.id AND job.held_by IS NOT DISTINCT FROM :runner
+        AND job.id = ANY(:ids)  -- PostgreSQL only, or it may read every row to make the join.
+"""
+
+
+class Change(msgspec.Struct, omit_defaults=True, gc=False):
+    """New values for a job's row. None is an increment, so writing one twice does no harm.
+
+    `started` and `due` are by this machine's monotonic clock.
+    """
+
+    id: int
+    state: str
+    attempts: int
+    fallbacks: int
+    waits_for: str | None = None
+    started: float | None = None
+    duration: float | None = None
+    due: float | None = None
+    result: str | None = None
+    error: str | None = None
+    errors: str | None = None
+    traceback: str | None = None
+
+
+class Outcome(msgspec.Struct):
+    claim: Claim
+    change: Change
+    error: BaseException | None = None
+    worker_pid: int | None = None
+
+
+@functools.lru_cache(256)
+def parse_options(text: str) -> JobOptions:
+    stored = loads(text)
+    return JobOptions(**stored | {"fallback": [Named(name) for name in stored.get("fallback", ())]})
+
+
+def handed_back(claim: Claim, started: bool) -> Change:
+    attempts = claim.attempts + started
+    return Change(claim.id, "waiting", attempts, claim.fallbacks, "worker")
+
+
+def succeeded(claim: Claim, result: str) -> Change:
+    return Change(claim.id, "succeeded", claim.attempts + 1, claim.fallbacks, result=result)
+
+
+def postponed(claim: Claim, delay: float) -> Change:
+    return _again(Change(claim.id, "waiting", claim.attempts, claim.fallbacks), delay)
+
+
+def failed(claim: Claim, error: BaseException) -> Change:
+    attempts = claim.attempts + 1
+    report = traceback.TracebackException.from_exception(error)
+    text = "".join(report.format())
+    report.__notes__ = []
+    summary = storable([*report.format_exception_only()][-1].strip()[:2000])
+    errors = [*loads(claim.errors or "[]"), f"attempt {attempts}: {summary}"]
+    change = Change(claim.id, "failed", attempts, claim.fallbacks, error=summary)
+    change.errors, change.traceback = dumps(errors[-ERRORS_KEPT:]), storable(_shorten(text))
+    try:
+        options = parse_options(claim.options)
+    except (TypeError, ValueError):  # Then that is the error in hand.
+        options = NO_OPTIONS
+    if following := options.next_attempt(error, attempts, claim.fallbacks, random.random):
+        change.fallbacks, wait = following
+        return _again(change, wait)
+    return change
+
+
+def _again(change: Change, wait: float) -> Change:
+    change.state, change.waits_for = "waiting", "time" if wait else "worker"
+    change.due = time.monotonic() + min(wait, LAST_TIME / 2)
+    return change
+
+
+def _shorten(text: str, keep: int = 50_000) -> str:
+    return text if len(text) <= 2 * keep else f"{text[:keep]}\n[...]\n{text[-keep:]}"
+
+
+def record(tx: Transaction, lease: Lease, outcomes: Sequence[Outcome]) -> None:
+    keys = [outcome.claim.key for outcome in outcomes if outcome.claim.key is not None]
+    rated = [outcome.claim for outcome in outcomes if outcome.claim.rate]
+    if keys or rated:
+        tx.lock_order()
+    ids = [outcome.claim.id for outcome in outcomes]
+    for rows in in_chunks([outcome.change for outcome in outcomes]):
+        tx.run(_RECORD, rows=rows, ids=ids, runner=lease.id, clock=time.monotonic())
+    for claim in rated:
+        rates.correct_start(tx, claim.id, claim.rate)
+    lines.advance(tx, keys)
+
+
+def hand_back_others(tx: Transaction, lease: Lease, known: Collection[int]) -> None:
+    """Return jobs that the runner holds unawares, as after a commit whose answer never came."""
+    held = tx.run("SELECT id FROM procpool_jobs WHERE held_by = :runner", runner=lease.id)
+    tx.run(
+        """
+        UPDATE procpool_jobs SET state = 'waiting', waits_for = 'worker', held_by = NULL,
+            held_until = NULL, started_at = NULL,
+            attempts = CASE state WHEN 'running' THEN attempts - 1 ELSE attempts END
+        WHERE id = ANY(:ids)
+        """,
+        ids=[id for (id,) in held if id not in known],
+    )

@@ -1,0 +1,114 @@
+"""Setting a runner up: its pool, SIGTERM, and a new shift whenever a lease is lost."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from procpool import JobResult, Pool, units
+from procpool.options import PARSERS
+from procpool.queue.database import Database
+from procpool.queue.encoding import check_text, loads
+from procpool.queue.errors import DatabaseUnavailable
+from procpool.queue.lease import LeaseLost
+from procpool.queue.outcomes import Outcome
+from procpool.queue.reading import short_name
+from procpool.queue.shift import RECONNECT, Orders, Shift
+
+log = logging.getLogger("procpool.queue")
+
+SHORTEST_LEASE, LONGEST_LEASE = 0.1, 7 * 86400.0
+_SET_BY_RUNNER = {"max_workers", "max_pending", "drain_timeout", "handle_sigterm"}
+
+
+def work(
+    database: Database,
+    workers: int | None,
+    queues: list[str],
+    lease: object,
+    burst: bool,
+    on_result: Callable[[JobResult], object] | None,
+    stop: threading.Event | None,
+    do_chore: Callable[..., None],
+    pool_options: dict[str, Any],
+) -> None:
+    seconds = units.parse_duration(lease, "lease")
+    if not SHORTEST_LEASE <= seconds <= LONGEST_LEASE:
+        raise ValueError(f"lease must be from 0.1 s to a week, not {lease!r}")
+    for name in pool_options.keys() & PARSERS.keys():
+        raise TypeError(f"{name} is stored with each job: give it to options(...).enqueue()")
+    for name in pool_options.keys() & _SET_BY_RUNNER:
+        raise TypeError(f"a runner sets its pool's {name} itself")
+    if workers is None:
+        from loky import cpu_count
+
+        workers = cpu_count()
+    workers = units.parse_int(workers, "workers", 1)
+    queues = [check_text(name, "queue", 100) for name in queues]
+
+    with (
+        _deferring_sigterm() as sigterms,
+        Pool(workers, handle_sigterm=False, **pool_options) as pool,
+    ):
+        pool.start()
+        orders = Orders(
+            workers,
+            queues,
+            seconds,
+            burst,
+            should_stop=lambda: bool(sigterms or (stop and stop.is_set())),
+            report=functools.partial(_report, on_result) if on_result else None,
+            do_chore=do_chore,
+        )
+        while not orders.should_stop():
+            try:
+                shift = Shift(database, pool, orders)
+            except DatabaseUnavailable:
+                time.sleep(RECONNECT)
+                continue
+            try:
+                shift.run()
+                break
+            except LeaseLost:
+                log.warning("this runner lost its lease, and its jobs went to others")
+
+
+@contextmanager
+def _deferring_sigterm() -> Iterator[list[int]]:
+    """Yields the signals caught. Afterwards, the program's own handler gets its turn."""
+    caught: list[int] = []
+    previous = signal.getsignal(signal.SIGTERM)
+    if threading.current_thread() is not threading.main_thread() or previous is None:
+        yield caught
+        return
+    signal.signal(signal.SIGTERM, lambda number, frame: caught.append(number))
+    try:
+        yield caught
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    if caught and callable(previous):
+        signal.raise_signal(signal.SIGTERM)
+    elif caught:
+        raise SystemExit(128 + signal.SIGTERM)
+
+
+def _report(on_result: Callable[[JobResult], object], outcome: Outcome) -> None:
+    claim, change = outcome.claim, outcome.change
+    if change.state != "waiting":
+        on_result(
+            JobResult(
+                id=claim.label or claim.id,
+                name=claim.name or short_name(claim.function),
+                value=change.result and loads(change.result),
+                error=outcome.error,
+                attempts=change.attempts,
+                duration=change.duration,
+                worker_pid=outcome.worker_pid,
+            )
+        )

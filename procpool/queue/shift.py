@@ -1,0 +1,161 @@
+"""A runner's work under one lease: record what has ended, take what is due, and again."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from procpool.queue import claiming, lines, outcomes, periodic
+from procpool.queue.claiming import Claim
+from procpool.queue.database import Database
+from procpool.queue.errors import DatabaseError, DatabaseUnavailable
+from procpool.queue.flight import Flight
+from procpool.queue.lease import Lease, LeaseLost, take_back_expired
+from procpool.queue.outcomes import Outcome
+
+if TYPE_CHECKING:
+    from procpool import Pool
+
+log = logging.getLogger("procpool.queue")
+
+POLL = 0.025
+RECONNECT = 0.2
+
+_WHAT_IS_DUE = """
+    SELECT EXISTS (SELECT 1 FROM procpool_runners WHERE held_until < now()),
+        EXISTS (SELECT 1 FROM procpool_schedules WHERE next_at <= now()),
+        EXISTS (SELECT 1 FROM procpool_jobs WHERE waits_for = 'time' AND run_at <= now())
+"""
+
+
+class Orders(msgspec.Struct, frozen=True):
+    """What a runner was asked to do."""
+
+    workers: int
+    queues: Sequence[str]
+    lease: float
+    burst: bool
+    should_stop: Callable[[], bool]
+    report: Callable[[Outcome], None] | None
+    do_chore: Callable[..., None]
+
+
+class Shift:
+    def __init__(self, database: Database, pool: Pool, orders: Orders) -> None:
+        self._database = database
+        self._orders = orders
+        self._flight = Flight(pool, orders.workers)
+        self._lease = Lease(database, orders.lease, self._on_lapse)
+        # Kept until their commit is confirmed.
+        self._ended: list[Outcome] = []
+        self._seen_running: list[Claim] = []
+        self._loner: Claim | None = None  # Held, and waiting for the other jobs to end.
+        self._cut_off = self._stopping = False
+        self._spare_others_until = 0.0
+        self._lease.acquire(orders.workers, orders.queues)
+
+    def run(self) -> None:
+        """Work until told to stop, or in a burst until nothing is left. Raises `LeaseLost`."""
+        with self._lease.kept():
+            log.info("runner %s is at work on %s", self._lease.id, self._database.location)
+            try:
+                while (pause := self._step()) is not None:
+                    self._ended += self._flight.gather(pause)
+                    if self._flight.failure:
+                        raise self._flight.failure
+            finally:
+                self._ended += self._flight.end()
+                # If this fails, the lease runs out and another runner does the same.
+                with suppress(DatabaseError, LeaseLost), self._lease.transaction() as tx:
+                    outcomes.record(tx, self._lease, self._ended)
+                    outcomes.hand_back_others(tx, self._lease, ())
+                    self._lease.give_up(tx)
+
+    def _step(self) -> float | None:
+        """Returns the longest wait before the next step, or None if the shift is over."""
+        orders = self._orders
+        if not self._stopping and orders.should_stop():
+            self._stopping = True
+            self._flight.cancel_waiting()
+            log.info("stopping once the running jobs have finished")
+        stopping = self._stopping
+        self._seen_running += self._flight.review()
+        try:
+            if self._cut_off or self._lease.has_lapsed:
+                self._recover()
+            if not stopping:
+                self._do_what_is_due()
+            recorded = self._exchange(stopping)
+            if not (self._flight or self._ended or recorded) and (
+                stopping or (orders.burst and claiming.is_exhausted(self._database, orders.queues))
+            ):
+                return None
+        except DatabaseUnavailable as error:
+            if not self._cut_off:
+                log.warning("waiting for the database: %s", error)
+            self._cut_off = True
+            has_results = self._ended and not self._lease.has_lapsed
+            return None if stopping and not (self._flight or has_results) else RECONNECT
+        if orders.report:
+            for outcome in recorded:
+                orders.report(outcome)
+        return 0.0 if self._ended or (recorded and not self._flight) else POLL
+
+    def _exchange(self, stopping: bool) -> list[Outcome]:
+        """In one transaction, record what has happened and take more. Returns what it recorded."""
+        flight, queues = self._flight, self._orders.queues
+        free, ahead = (0, 0) if stopping or self._loner else flight.room()
+        loner_is_next = self._loner and not flight and not stopping
+        has_news = self._ended or self._seen_running or loner_is_next
+        if not (has_news or (free + ahead and claiming.has_work(self._database, queues))):
+            return []
+
+        claims, loner = [], self._loner
+        with self._lease.transaction() as tx:
+            claiming.mark_running(tx, self._lease, self._seen_running)
+            outcomes.record(tx, self._lease, self._ended)
+            if free + ahead:
+                claims = claiming.claim(tx, self._lease, queues, free, ahead)
+            if claims and claims[-1].runs_alone:
+                loner = claims.pop()
+            elif loner and loner_is_next:
+                claims, loner, free = [loner], None, 1
+            claiming.mark_running(tx, self._lease, claims[:free])
+        recorded, self._seen_running, self._loner = self._ended, [], loner
+        self._ended = flight.launch(claims, free, self._lease.end)
+        return recorded
+
+    def _do_what_is_due(self) -> None:
+        [(leases, schedules, jobs)] = self._database.run(_WHAT_IS_DUE)
+        if leases and time.monotonic() > self._spare_others_until:
+            take_back_expired(self._database, self._lease)
+        if schedules:
+            for chore, keywords in periodic.fire_due(self._database, self._lease.stall_limit):
+                self._orders.do_chore(chore, **keywords)
+        if jobs or schedules:
+            lines.release_due(self._database, self._lease.stall_limit)
+
+    def _recover(self) -> None:
+        self._lease.renew()
+        self._spare_others()
+        known = self._flight.ids() | {outcome.claim.id for outcome in self._ended}
+        if self._loner:
+            known.add(self._loner.id)
+        with self._lease.transaction() as tx:
+            outcomes.hand_back_others(tx, self._lease, known)
+        if self._cut_off:
+            log.warning("the database is back")
+        self._cut_off = False
+
+    def _on_lapse(self) -> None:
+        self._spare_others()
+        self._flight.abort()
+
+    def _spare_others(self) -> None:
+        """What kept this runner from the database may have kept them all: give them time too."""
+        self._spare_others_until = time.monotonic() + min(self._lease.seconds, 3.0)
