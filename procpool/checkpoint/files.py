@@ -30,8 +30,9 @@ def first_difference(old: str | None, new: str | None) -> str:
 def _stamp(key: Key, found: dict[str, os.stat_result], folder: str) -> str | None:
     named = {name: found[name] for name in key.names if name in found}
     # Among other values a folder is most often where every job writes, and always changing.
-    if key.whole and named and stat.S_ISDIR(named[key.names[0]].st_mode):
-        named = _files_in(key.names[0], folder)
+    whole = named.get(key.names[-1]) if key.whole and named else None
+    if whole and stat.S_ISDIR(whole.st_mode):
+        named = _files_in(key.names[-1], folder)
     files = {
         name: (status.st_size, status.st_mtime_ns)
         for name, status in named.items()

@@ -20,7 +20,7 @@ class Key(NamedTuple):
     digest: bytes
     code: str | None  # of the user's classes and functions in the input
     names: Sequence[str]  # its text, any of which may name a file
-    whole: bool  # the input is that one name, so a folder counts too
+    whole: bool  # the input is the last of those names, so a folder counts too
 
 
 class Keys:
@@ -46,7 +46,8 @@ class Keys:
         if survey.met_nameless:
             # Only their code tells two lambdas apart, even under a version label.
             digest = digest_plain((digest, code))
-        return Key(digest, code, survey.names, issubclass(kind, str | os.PathLike))
+        own_name = _own_name(value)
+        return Key(digest, code, survey.names + own_name, bool(own_name))
 
     def _code_of(self, references: list[Reference]) -> str | None:
         identity = tuple([(kind, id(target)) for kind, _, target in references])
@@ -68,15 +69,7 @@ class _InputSurvey(Survey):
 
     def take_apart(self, value: Any) -> Node:
         node = super().take_apart(value)
-        self.names += _names_among(node.children)
-        kind = type(value)
-        if issubclass(kind, str):
-            self.names += _names_among([str.__str__(value)])
-        elif hasattr(kind, "__fspath__"):
-            try:
-                self.names += _names_among([os.fspath(value)])
-            except Exception:  # Paths to remote stores refuse.
-                pass
+        self.names += _names_among(node.children) + _own_name(value)
         return node
 
     def shared(self, handle: Shared) -> Node:
@@ -90,6 +83,16 @@ class _InputSurvey(Survey):
         self.met_opaque |= survey.met_opaque
         self.met_nameless |= survey.met_nameless
         return node
+
+
+def _own_name(value: Any) -> list[str]:
+    """The text of a path, or of an instance of a subclass of str."""
+    if issubclass(type(value), str):
+        return _names_among([str.__str__(value)])
+    try:
+        return _names_among([os.fspath(value)]) if hasattr(type(value), "__fspath__") else []
+    except Exception:  # Paths to remote stores refuse.
+        return []
 
 
 def _names_among(values: Sequence[Any]) -> list[str]:

@@ -64,21 +64,21 @@ class Reach:
         return {name: survey.digest(found[name]).hex() for name in sorted(found)}
 
     def _function(self, function: FunctionType) -> object:
-        written = self._written(origins.namespace_of(function.__module__), function.__qualname__)
-        return self._body(function), bound_to(function), written
+        return self._body(function), bound_to(function)
 
     def _body(self, function: FunctionType) -> object:
         namespace = function.__globals__
         self._docstrings[f"{function.__module__}.{function.__qualname__}"] = str(function.__doc__)
+        written = self._written(origins.namespace_of(function.__module__), function.__qualname__)
         if not origins.is_own_namespace(namespace):
-            return function.__code__.co_qualname
+            return function.__code__.co_qualname, written
         reading = bytecode.read(function.__code__)
         self._reads_docstrings |= not _READS_DOCSTRINGS.isdisjoint(reading.names)
         self._imports(reading.imports, namespace.get("__package__"))
         if reading.globals & _READS_ANY_GLOBAL and _is_imported(namespace):
             self._survey.digest(inspect.getmodule(function))
         read = [self._read(namespace, names) for names in sorted(reading.globals)]
-        return reading.listing, read, self._annotations(function, namespace)
+        return reading.listing, read, self._annotations(function, namespace), written
 
     def _class(self, kind: type) -> object:
         namespace = origins.namespace_of(kind.__module__)
@@ -174,7 +174,8 @@ class Reach:
         return annotations, [self._read(namespace, tuple(name.split("."))) for name in names]
 
     def _written(self, namespace: Namespace, qualified_name: str) -> object:
-        if not (_is_imported(namespace) and origins.is_own_namespace(namespace)):
+        nested = "<" in qualified_name  # It travels by value, as it is in memory.
+        if nested or not (_is_imported(namespace) and origins.is_own_namespace(namespace)):
             return None
         source = self._source(origins.location_of(namespace))
         return source.statements(qualified_name.partition(".")[0]) or source.unparsed

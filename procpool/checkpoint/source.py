@@ -9,8 +9,10 @@ import re
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Any
 
 from procpool.checkpoint.bytecode import Import
+from procpool.checkpoint.content import Node, digest
 
 _UNSEEDED = re.compile(rb"[\w.]*\b(default_rng|Random|RandomState)\(\)")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -22,6 +24,7 @@ class Source:
     def __init__(self, location: str | None) -> None:
         self._tree = ast.Module([], [])
         self._bindings: dict[str, list[ast.AST]] = {}
+        self._digests: dict[str, list[bytes]] = {}
         self.unparsed = b""  # the digest of a file that is compiled, or broken
         self._text = b""
         try:
@@ -29,19 +32,21 @@ class Source:
         except OSError:
             return
         try:
-            self._tree = ast.parse(self._text)
-        except (SyntaxError, ValueError):
+            self._tree = ast.parse(self._text, str(location))
+        except (SyntaxError, ValueError, RecursionError):
             self.unparsed = hashlib.sha256(self._text).digest()
         self._tree.body = [each for each in self._tree.body if not _is_main_block(each)]
         for name, statement in _bindings(self._tree):
             self._bindings.setdefault(name, []).append(statement)
 
-    def whole(self) -> tuple[bytes, str]:
-        return self.unparsed, self._dump(self._tree)
+    def whole(self) -> tuple[bytes, bytes]:
+        return self.unparsed, self._digest(self._tree)
 
-    def statements(self, name: str) -> list[str]:
-        """The statements that define a global."""
-        return [self._dump(statement) for statement in self._bindings.get(name, ())]
+    def statements(self, name: str) -> list[bytes]:
+        """Digests of the statements that define a global."""
+        if name not in self._digests:
+            self._digests[name] = [self._digest(each) for each in self._bindings.get(name, ())]
+        return self._digests[name]
 
     def ingredients(self, name: str) -> set[str]:
         """The names that those statements mention."""
@@ -61,7 +66,7 @@ class Source:
                 names = tuple(alias.name for alias in node.names)
                 yield Import(node.level, node.module or "", names)
 
-    def _dump(self, tree: ast.AST) -> str:
+    def _digest(self, tree: ast.AST) -> bytes:
         for node in ast.walk(tree):
             if isinstance(node, _Function | ast.ClassDef | ast.Module):
                 node.body = [each for each in node.body if not _is_bare_constant(each)]
@@ -69,7 +74,7 @@ class Source:
                 node.decorator_list = [d for d in node.decorator_list if not self._is_job(d)]
             elif isinstance(node, ast.ClassDef):
                 node.body.sort(key=lambda each: each.name if isinstance(each, _Function) else "")
-        return ast.dump(tree)
+        return digest(tree, _take_apart)  # Generated formulas are too deep for ast.dump.
 
     def _is_job(self, decorator: ast.expr) -> bool:
         name = ast.unparse(decorator.func) if isinstance(decorator, ast.Call) else None
@@ -81,6 +86,11 @@ class Source:
             for alias in getattr(each, "names", ())
             if isinstance(alias, ast.alias)
         )
+
+
+def _take_apart(node: Any) -> Node:
+    fields = [getattr(node, name, None) for name in getattr(node, "_fields", ())]
+    return Node(type(node).__name__, node if type(node) is list else fields)
 
 
 def _is_main_block(node: ast.stmt) -> bool:

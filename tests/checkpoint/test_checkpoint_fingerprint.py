@@ -89,6 +89,7 @@ CODE_CHANGES = {
             except ValueError:
                 return None
     """,
+    "long formula": "def f(x): return «1|2»" + " + x" * 700,
     "lambda": "f = lambda x: x + «1|2»",
     "comprehension": "def f(x): return [[y + «1|2» for y in z] for z in x]",
     "async": "async def f(x): return x + «1|2»",
@@ -367,7 +368,14 @@ def test_an_irrelevant_edit_keeps_the_fingerprint(load, name, script):
     assert old == new
 
 
-@pytest.mark.parametrize("edit", ["K = «1|2»\ndef f(x): return K", "def f(x): return «1|2»"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "K = «1|2»\ndef f(x): return K",
+        "def f(x): return «1|2»",
+        "import functools\n@functools.cache\ndef f(x): return «1|2»",
+    ],
+)
 def test_an_edit_that_only_workers_would_see_is_noticed(load, edit):
     old, new = variants(edit)
     module = load(old)

@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from procpool import ProcpoolError, WorkerStartError
@@ -169,14 +170,15 @@ def test_a_file_that_the_job_writes_counts_as_it_was_afterwards():
     assert run(["a", "b"], job)[1] == ["b"]
 
 
-def test_a_folder_counts_only_when_it_is_the_whole_input():
+@pytest.mark.parametrize("kind", [str, Path, os.fsencode, np.str_])
+def test_a_folder_counts_only_when_it_is_the_whole_input(kind):
     os.mkdir("data")
     Path("data/a").write_text("a")
-    inputs = [Path("data"), (1, "data")]
+    inputs = [kind("data"), (1, kind("data")), kind("data/a")]
     run(inputs)
     assert run(inputs)[1] == []
     Path("data/a").write_text("ab")
-    assert run(inputs)[1] == [Path("data")]
+    assert run(inputs)[1] == inputs[::2]
 
 
 def test_names_are_relative_to_the_folder_of_the_call():
