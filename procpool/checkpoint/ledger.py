@@ -10,7 +10,7 @@ from typing import Any
 
 from procpool.checkpoint import files
 from procpool.checkpoint.fingerprint import take_fingerprint
-from procpool.checkpoint.keys import Keys
+from procpool.checkpoint.keys import Key, Keys
 from procpool.checkpoint.reach import Reach
 from procpool.checkpoint.replay import Replay, Stored
 from procpool.checkpoint.settings import Checkpoint
@@ -56,13 +56,23 @@ class Ledger:
         #: The most inputs to pass to `look_up` at once, so that their values fit in memory.
         self.chunk_limit = max(1, _REPLAY_BYTES // max(1, store.largest_outcome))
 
-    def look_up(self, inputs: Sequence[object]) -> tuple[list[object], dict[int, Stored]]:
+    def capture(self, item: object) -> Key | None:
+        """An input's key as it is now, for one that reading the next input might change."""
+        return self._keys.key(item)
+
+    def look_up(
+        self, inputs: Sequence[object], captured: Mapping[int, Any] | None = None
+    ) -> tuple[list[object], dict[int, Stored]]:
         """A ticket for each input, and by offset the results of those that need not run.
 
-        Raises if a write has failed; with no inputs, that is all it does.
+        `captured` has, by offset, what `capture` returned for any of them. It raises if a write
+        has failed; with no inputs, that is all it does.
         """
         self._writer.keep_up()
-        keys = [self._keys.key(each) for each in inputs]
+        keys = [
+            captured[offset] if captured and offset in captured else self._keys.key(each)
+            for offset, each in enumerate(inputs)
+        ]
         known = {offset: key for offset, key in enumerate(keys) if key}
         if len(known) < len(keys):
             self._say("opaque", "an input whose content cannot be read is run every time")
