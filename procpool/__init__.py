@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from procpool.checkpoint import Checkpoint
+    from procpool.checkpoint import Checkpoint, CheckpointError
     from procpool.errors import (
         JobKilled,
         MemoryLimitExceeded,
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Checkpoint": "checkpoint",
+    "CheckpointError": "checkpoint",
     "Job": "future",
     "JobKilled": "errors",
     "JobResult": "result",
@@ -53,6 +54,7 @@ _HOMES = {
 
 __all__ = [
     "Checkpoint",
+    "CheckpointError",
     "Job",
     "JobKilled",
     "JobResult",
@@ -83,7 +85,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'procpool' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(f"procpool.{_HOMES[name]}", fromlist=[name]), name)
+        value = globals()[name] = getattr(
+            __import__(f"procpool.{_HOMES[name]}", fromlist=[name]), name
+        )
         return value
 
     def __dir__() -> list[str]:

@@ -59,3 +59,11 @@ class PoolClosed(ProcpoolError, RuntimeError):
 
 class WorkerStartError(ProcpoolError, BrokenExecutor):
     """Workers cannot start, most often because the initializer fails."""
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which also works on a frozen dataclass, and never adds one note twice."""
+    notes = vars(error).get("__notes__")
+    notes = notes if isinstance(notes, list) else []
+    if note not in notes:
+        vars(error)["__notes__"] = [*notes, note]

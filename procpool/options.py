@@ -44,7 +44,9 @@ class Retry:
         on: object = Exception,
     ) -> None:
         if backoff not in BACKOFFS:
-            raise ValueError(f"unknown backoff {backoff!r}; {units.nearest(str(backoff), BACKOFFS)}")
+            raise ValueError(
+                f"unknown backoff {backoff!r}; {units.nearest(str(backoff), BACKOFFS)}"
+            )
         self.retries = units.parse_int(retries, "retries", 0)
         self.backoff = backoff
         self.delay = units.parse_duration(delay, "delay")

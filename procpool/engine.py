@@ -1,0 +1,178 @@
+"""What a pool, its views and its streams share: the supervisor, and how to bring it up."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from time import monotonic, time
+from typing import Any
+
+from procpool import lifecycle
+from procpool.errors import ProcpoolError, QueueFull, WorkerStartError
+from procpool.options import JobOptions, unwrap_partial
+from procpool.scheduling.pace import Pace
+from procpool.scheduling.roster import Roster
+from procpool.scheduling.work import Source
+from procpool.settings import Settings, count_cores
+from procpool.supervisor.crew import Crew
+from procpool.supervisor.log import logger
+from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.routine import Routine, Setup
+from procpool.wire import identity
+from procpool.wire.interop import Spawning
+from procpool.wire.parcels import Parcel
+from procpool.wire.pickling import cannot_pickle, pack
+from procpool.wire.world import current_world
+
+
+def parcel_of(value: object, what: str) -> Parcel:
+    try:
+        return Parcel(pack(value))
+    except Exception as error:
+        raise cannot_pickle(error, {what: value}) from error
+
+
+@functools.lru_cache(64)
+def _restart_parcel(kinds: tuple[type[BaseException], ...]) -> Parcel:
+    return parcel_of(kinds, "restart_on")
+
+
+class Engine:
+    """When the last reference to it goes, the pool finishes its jobs and releases its workers."""
+
+    def __init__(self, settings: Settings, options: JobOptions) -> None:
+        self.settings, self.options = settings, options
+        self.started = False
+        self.pace = Pace()  # of submitted jobs
+        roster = Roster(settings.max_tasks_per_child, settings.idle_timeout)
+        self.supervisor = Supervisor(roster)
+        # Counting the cores takes 60 ms, so until then the default size is one worker.
+        self._size = settings.max_workers
+        roster.resize(*self._bounds(self._size or 1), monotonic())
+        self._accepted = 0
+        self._accepting = threading.RLock()
+        weakref.finalize(self, self.supervisor.close).atexit = False
+        if settings.handle_sigterm:
+            lifecycle.drain_on_sigterm(self.supervisor, settings.drain_timeout)
+
+    def _bounds(self, size: int) -> tuple[int, int]:
+        minimum = self.settings.min_workers
+        return (size, size) if minimum is None else (minimum, max(minimum, size))
+
+    @property
+    def size(self) -> int:
+        """The most workers that the pool may have."""
+        if self._size is None:
+            bounds, control = self._bounds(count_cores()), self.supervisor.control
+            self.supervisor.post(lambda: control.resize(*bounds))
+            self._size = bounds[1]
+        return self._size
+
+    def admit(self) -> None:
+        """Raise unless the pool takes new work, and start it if this is its first."""
+        if self.supervisor.refusal:
+            raise self.supervisor.refusal()
+        if not self.started:
+            if identity.index is not None and (module := identity.module_being_imported()):
+                raise ProcpoolError(
+                    f"{module} uses a pool while it is imported, and each worker imports it;"
+                    " move that code into a function, or under `if __name__ == '__main__':`"
+                )
+            lifecycle.finish_at_exit(self.supervisor)
+            self._start()
+            self.started = True
+
+    def _start(self) -> None:
+        supervisor = self.supervisor
+        if not supervisor.started:
+            setup = self._setup()
+            supervisor.start(
+                lambda poller: Crew(supervisor.scheduler, poller, supervisor.post, setup)
+            )
+        self._cap_threads(self.size)
+
+    def _setup(self) -> Setup:
+        settings, initializer = self.settings, None
+        with Spawning() as spawning:
+            if settings.initializer:
+                call = settings.initializer, settings.initargs
+                try:
+                    initializer = Parcel(pack(call))
+                except Exception as error:
+                    cause = cannot_pickle(error, {"the initializer": call[0], "initargs": call[1]})
+                    raise WorkerStartError(f"{cause}{_advice(error)}") from error
+        environment = settings.fixed_environment()
+        return Setup(
+            current_world(), environment, initializer, spawning.descriptors, settings.initargs
+        )
+
+    def _cap_threads(self, workers: int) -> None:
+        caps, supervisor = self.settings.thread_caps(workers), self.supervisor
+        supervisor.post(lambda: supervisor.stopped or supervisor.crew.cap_threads(caps))
+
+    def resize(self, new_size: Callable[[int], int]) -> None:
+        """`new_size` is given the present size. Concurrent calls are applied one after another."""
+        supervisor, roster = self.supervisor, self.supervisor.scheduler.roster
+        if supervisor.refusal:
+            return
+
+        def apply() -> None:
+            size = new_size(len(roster.wanted))
+            logger.info("resizing from %d to %d workers", len(roster.wanted), size)
+            supervisor.control.resize(size, size)
+
+        self._size = new_size(self.size)
+        if self.started:
+            self._cap_threads(self._size)
+        supervisor.post(apply)
+
+    def reserve_room(self, limit: int) -> None:
+        """Count a submitted job in, unless `max_pending` are waiting."""
+        supervisor = self.supervisor
+        with self._accepting:
+            # While fewer than that are unfinished, there is no need to ask.
+            if self._accepted - supervisor.tally.submissions_ended >= limit:
+
+                def waiting() -> int:
+                    unfinished = self._accepted - supervisor.tally.submissions_ended
+                    return unfinished - supervisor.control.submissions_with_a_worker()
+
+                if (supervisor.ask(waiting) or 0) >= limit:
+                    raise QueueFull(f"{limit} jobs are already waiting (max_pending={limit})")
+            self._accepted += 1
+
+    def routines(
+        self, options: JobOptions, function: Parcel | None, mode: int, timed: bool
+    ) -> tuple[Routine, ...]:
+        """Capture the caller's world, and the fallbacks, as they are now."""
+        limits = options.time_limit, options.memory_limit
+        restart_on = _restart_parcel(options.restart_on) if options.restart_on else None
+        timed = timed or limits != (None, None) or options.rate is not None
+        first = Routine(current_world(), function, mode, timed, *limits, restart_on)
+        if not options.fallback:
+            return (first,)
+        return first, *(
+            first._replace(function=parcel_of(each, "the fallback")) for each in options.fallback
+        )
+
+
+def schedule(source: Source, function: Callable[..., Any]) -> None:
+    """Give a new source what its options mean for this call, made now."""
+    options = source.options
+    if options.delay or options.run_at:
+        source.not_before = options.start_delay(time()) + monotonic()
+    if options.rate:
+        target: Any = unwrap_partial(function)
+        while hasattr(target, "__wrapped__"):
+            target = target.__wrapped__
+        target = target if hasattr(target, "__qualname__") else type(target)
+        line = getattr(getattr(target, "__code__", None), "co_firstlineno", None)
+        source.rate_key = getattr(target, "__module__", None), target.__qualname__, line
+
+
+def _advice(error: BaseException) -> str:
+    if "fork context" in str(error):
+        return "\nMake it with multiprocessing.get_context('spawn'), since workers are not forked."
+    return ""

@@ -1,0 +1,167 @@
+"""The jobs that no worker has: ready, or held back by a time, a key or a gate.
+
+Every operation is O(log n). A span that is withdrawn is emptied where it lies and skipped later.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from heapq import heapify, heappop, heappush
+from math import inf
+
+from procpool.scheduling.gates import Entry, Gate
+from procpool.scheduling.work import Span
+
+READY, DELAYED, BEHIND_KEY, PARKED = "ready", "delayed", "behind its key", "parked at a gate"
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.waiting = 0  # jobs, wherever they are
+        self.ready = 0
+        self.retrying = 0
+        self._ready: list[Entry] = []
+        self._delayed: list[tuple[float, int, Span]] = []
+        self._gates: dict[Gate, None] = {}  # those with spans parked
+        # A key is here while one job holds it, with the spans that wait for it, if any do.
+        self._keys: dict[Hashable, deque[Span] | None] = {}
+        self._emptied = 0
+
+    def add(self, span: Span, now: float) -> Span | None:
+        """New jobs. With a key they pass one at a time; returns the first if it was split off."""
+        self.waiting += len(span.tags)
+        key = span.source.options.key
+        if key is None:
+            self._place(span, span.source.not_before, now)
+        elif key not in self._keys and len(span.tags) == 1:
+            self._keys[key] = None
+            self._place(span, span.source.not_before, now)
+        else:
+            free = key not in self._keys
+            queue = self._keys[key] = self._keys.get(key) or deque()
+            span.place = BEHIND_KEY
+            queue.append(span)
+            if free:
+                return self.pass_key(key, now)
+        return None
+
+    def put_back(self, span: Span, not_before: float, now: float) -> None:
+        """Jobs that a worker had. They keep their place in the order, and their key."""
+        self.waiting += len(span.tags)
+        self.retrying += bool(span.failures)
+        self._place(span, not_before, now)
+
+    def pass_key(self, key: Hashable, now: float) -> Span | None:
+        """The job that held this key has ended. Returns the span of the one that holds it now."""
+        queue = self._keys[key]
+        while queue and not queue[0].tags:
+            queue.popleft()
+        if not queue:
+            del self._keys[key]
+            return None
+        span = queue.popleft() if len(queue[0].tags) == 1 else queue[0].split(1)
+        self._place(span, span.source.not_before, now)
+        return span
+
+    def _place(self, span: Span, not_before: float, now: float) -> None:
+        if not_before > now:
+            span.place = DELAYED
+            span.since = not_before
+            heappush(self._delayed, (not_before, span.order, span))
+        else:
+            span.place = READY
+            self.ready += len(span.tags)
+            heappush(self._ready, (-span.source.options.priority, span.order, span))
+
+    def advance(self, now: float) -> None:
+        """Make ready whatever time or a gate has let go."""
+        delayed = self._delayed
+        while delayed and delayed[0][0] <= now:
+            self._place(heappop(delayed)[2], now, now)
+        for gate in list(self._gates):
+            parked = gate.parked
+            while parked and not parked[0][2].tags:
+                heappop(parked)
+            if parked and gate.opens_at(now) <= now:
+                # One at a time, or each start would move every parked span there and back.
+                self._place(heappop(parked)[2], now, now)
+            if not parked:
+                del self._gates[gate]
+
+    def next_change(self, now: float) -> float:
+        """When `advance` will next have something to do."""
+        due = self._delayed[0][0] if self._delayed else inf
+        for gate in self._gates:
+            if (opens := gate.opens_at(now)) > now:
+                due = min(due, opens)
+        return due
+
+    def first(self, now: float) -> Span | None:
+        """The span that is to run next."""
+        ready = self._ready
+        while ready:
+            span = ready[0][2]
+            if not span.tags:
+                heappop(ready)
+                continue
+            for gate in span.source.gates or ():
+                if gate.opens_at(now) > now:
+                    span.place = PARKED
+                    self.ready -= len(span.tags)
+                    heappush(gate.parked, heappop(ready))
+                    self._gates[gate] = None
+                    break
+            else:
+                return span
+            if not ready:
+                self.advance(now)
+        return None
+
+    def take(self, count: int) -> Span:
+        """Up to `count` jobs from the front of the first span."""
+        span = self._ready[0][2]
+        if count < len(span.tags):
+            rest, span = span, span.split(count)
+            # Jobs that come back go ahead of the rest, whose order only grew: still the least.
+            self._ready[0] = (self._ready[0][0], rest.order, rest)
+        else:
+            heappop(self._ready)
+        self._count_out(span, len(span.tags))
+        return span
+
+    def _count_out(self, span: Span, count: int) -> None:
+        self.waiting -= count
+        if span.place is READY:
+            self.ready -= count
+        if span.failures:
+            self.retrying -= count
+
+    def withdraw(self, span: Span, start: int, stop: int) -> Span:
+        """Take jobs out of a waiting span: one of them, or all from `start` on."""
+        gone = Span(span.source, span.items[start:stop], span.tags[start:stop])
+        gone.failures, gone.place, gone.origin = span.failures, span.place, span.origin
+        if stop >= len(span.tags):
+            span.items, span.tags = span.items[:start], span.tags[:start]
+        else:
+            del span.items[start:stop], span.tags[start:stop]
+        self._count_out(span, len(gone.tags))
+        self._emptied += not span.tags
+        if self._emptied > max(self.waiting, 64):
+            self._emptied = 0
+            self._sweep()
+        return gone
+
+    def _sweep(self) -> None:
+        for heap in (self._ready, self._delayed, *(gate.parked for gate in self._gates)):
+            heap[:] = [entry for entry in heap if entry[2].tags]  # type: ignore[assignment]
+            heapify(heap)
+        for key, queue in self._keys.items():
+            self._keys[key] = queue and deque(span for span in queue if span.tags)
+
+    def spans(self) -> Iterator[Span]:
+        """Every span with jobs in it, those behind a key first."""
+        for queue in self._keys.values():
+            yield from (span for span in queue or () if span.tags)
+        for heap in (self._ready, self._delayed, *(gate.parked for gate in self._gates)):
+            yield from (entry[2] for entry in heap if entry[2].tags)

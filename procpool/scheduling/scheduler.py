@@ -1,0 +1,309 @@
+"""The scheduler: it gives batches to slots, and turns what workers report into outcomes.
+
+The life of a batch, as the supervisor tells it:
+
+    plan()                 made, and given to a slot
+    recall(batch, kept)    optional: the jobs from `kept` on will not start, and wait again
+    report(batch, ...)     any number of times: the next jobs have ended, or are to be retried
+    close(batch)           the worker has left it; whatever was not reported waits again
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from math import inf
+
+from procpool.scheduling.backlog import BEHIND_KEY, Backlog
+from procpool.scheduling.gates import Gate, RateGate
+from procpool.scheduling.pace import BATCH_BYTES
+from procpool.scheduling.roster import Roster
+from procpool.scheduling.work import Batch, Outcome, Slot, Source, Span
+
+
+class Scheduler:
+    def __init__(self, roster: Roster, random: Callable[[], float]) -> None:
+        self.roster, self.backlog = roster, Backlog()
+        self.unfinished = 0
+        self.ended: list[Outcome] = []  # for the supervisor to deliver
+        self.retried: list[tuple[Span, float]] = []  # and to log, with the wait
+        self._random = random
+        self._order = 0
+        self._rates: dict[Hashable, RateGate] = {}
+        self._lowest_sent = inf  # no batch that can still be recalled has a lower priority
+        self._index: dict[object, Span] | None = None  # by tag; built only if a job is looked for
+
+    # New work
+
+    def add(self, span: Span, now: float) -> None:
+        source = span.source
+        if source.gates is None:
+            source.gates = self._gates_for(source)
+        self._accept(span, now)
+        if holder := self.backlog.add(span, now):
+            self._note(holder)
+
+    def adopt(self, span: Span, slot: Slot, now: float) -> Batch:
+        """A job without options, which its submitter has already sent to an idle slot."""
+        self._accept(span, now)
+        batch = Batch(slot, [span], 1)
+        batch.expected = inf  # so that nothing is written to the worker alongside it
+        self._assign(batch, now)
+        return batch
+
+    def _accept(self, span: Span, now: float) -> None:
+        span.order, span.since = self._order, now
+        self._order += len(span.tags)
+        self.unfinished += len(span.tags)
+        self._note(span)
+
+    def _gates_for(self, source: Source) -> tuple[Gate, ...]:
+        gates = [Gate(source.max_workers)] if source.max_workers else []
+        if rate := source.options.rate:
+            gates.append(self._rates.setdefault((source.rate_key, rate), RateGate(*rate)))
+        return tuple(gates)
+
+    # Decisions
+
+    def plan(self, now: float) -> list[Batch]:
+        """The batches to send now."""
+        backlog, roster = self.backlog, self.roster
+        batches: list[Batch] = []
+        if backlog.waiting:
+            backlog.advance(now)
+            while (span := backlog.first(now)) and (slot := self._slot_for(span)):
+                batches.append(self._fill(slot, span, now))
+                if span.source.gates:
+                    backlog.advance(now)
+        if roster.minimum < roster.maximum:
+            roster.scale(backlog.ready, now)
+        return batches
+
+    def _slot_for(self, span: Span) -> Slot | None:
+        roster = self.roster
+        if roster.idle:
+            return next(reversed(roster.idle))  # the warmest, and the others can time out
+        if roster.half_full and not span.source.gates:
+            return next(iter(roster.half_full))
+        return None
+
+    def _fill(self, slot: Slot, first: Span, now: float) -> Batch:
+        backlog, roster, source = self.backlog, self.roster, first.source
+        routine, pace = source.routines[first.function], source.pace
+        limit = pace.next_size(backlog.ready + source.unread, len(roster.wanted), len(roster.idle))
+        limit = 1 if source.options.rate else int(min(limit, slot.budget))
+        spans, size, room = [], 0, BATCH_BYTES
+        span: Span | None = first
+        while span:
+            fits = max(1, room // span.weight) if span.weight else limit
+            taken = backlog.take(min(limit - size, fits))
+            if taken is not span:
+                self._note(taken)
+            spans.append(taken)
+            size += len(taken.tags)
+            room -= len(taken.tags) * taken.weight
+            span = backlog.first(now) if size < limit and room > 0 else None
+            if span and not (
+                span.source.pace is pace
+                and span.source.gates == source.gates
+                and span.source.routines[span.function] == routine
+            ):
+                break
+        batch = Batch(slot, spans, size)
+        for gate in source.gates or ():
+            gate.inside += 1
+        batch.rate_pending = source.options.rate is not None
+        self._assign(batch, now)
+        return batch
+
+    def _assign(self, batch: Batch, now: float) -> None:
+        slot = batch.slot
+        for span in batch.spans:
+            span.place = batch
+        if slot.batches:
+            batch.lane = 1 - slot.batches[0].lane
+        if slot.batches or batch.size > 1:
+            self._lowest_sent = min(self._lowest_sent, span.source.options.priority)
+        slot.batches.append(batch)
+        slot.budget -= batch.size
+        self.roster.update(slot, now)
+
+    def overtaken(self, now: float) -> list[Slot]:
+        """Slots to recall before planning, because they hold jobs that a ready one outranks."""
+        if self._lowest_sent == inf or not self.backlog.waiting:
+            return []
+        self.backlog.advance(now)
+        span = self.backlog.first(now)
+        if span is None or span.source.options.priority <= self._lowest_sent:
+            return []
+        self._lowest_sent = priority = span.source.options.priority
+        return [
+            slot
+            for slot in self.roster.slots.values()
+            if any(
+                each.source.options.priority < priority
+                for batch in slot.batches
+                for each in batch.spans[-1:]
+            )
+        ]
+
+    def next_change(self, now: float) -> float:
+        """When `plan` will next have something to do, if nothing happens meanwhile."""
+        due = self.backlog.next_change(now) if self.backlog.waiting else inf
+        if self.roster.minimum < self.roster.maximum:
+            return min(due, self.roster.next_change())
+        return due
+
+    # What workers report
+
+    def recall(self, batch: Batch, kept: int, now: float) -> None:
+        batch.slot.recalled = True
+        self._truncate(batch, kept, now)
+        self.roster.update(batch.slot, now)
+
+    def _truncate(self, batch: Batch, kept: int, now: float) -> None:
+        excess = batch.kept - kept
+        if excess <= 0:
+            return
+        batch.kept = kept
+        batch.slot.budget += excess
+        while excess:
+            span = batch.spans.pop()
+            if len(span.tags) > excess:
+                batch.spans.append(self._split(span, len(span.tags) - excess))
+            excess -= len(span.tags)
+            if span.doom:
+                self._end(span, Outcome([None], {0: span.doom}), now)
+            else:
+                self.backlog.put_back(span, now, now)
+                if span.source.closed:
+                    self.withdraw(span, 0, len(span.tags), now)
+
+    def started(self, batch: Batch, at: float | None) -> None:
+        """When a job with a rate really started, or None if it never did."""
+        if batch.rate_pending:
+            batch.rate_pending = False
+            *_, gate = batch.source.gates or ()
+            assert isinstance(gate, RateGate)
+            gate.inside -= 1
+            if at is not None:
+                gate.started(at)
+
+    def report(self, batch: Batch, outcome: Outcome, now: float) -> None:
+        total = len(outcome.values)
+        batch.reported += total
+        spans, start, used = batch.spans, 0, 0
+        while start < total:
+            span = spans[used]
+            if len(span.tags) > total - start:
+                span = self._split(span, total - start)
+            else:
+                used += 1
+            stop = start + len(span.tags)
+            part = outcome if stop - start == total else outcome.part(start, stop)
+            options = span.source.options
+            may_retry = part.errors and (options.retry or options.fallback)
+            if may_retry and not span.doom and not span.source.closed:
+                self._retry_failures(span, part, now)
+            else:
+                self._end(span, part, now)
+            start = stop
+        del spans[:used]
+
+    def _retry_failures(self, span: Span, outcome: Outcome, now: float) -> None:
+        start = 0
+        for offset, error in sorted(outcome.errors.items()):
+            attempts = len(span.failures) + 1
+            step = span.source.options.next_attempt(error, attempts, span.function, self._random)
+            if step is None:
+                continue
+            if offset > start:
+                self._end(self._split(span, offset - start), outcome.part(start, offset), now)
+            again = self._split(span, 1)
+            again.failures += (error,)
+            again.function, wait = step
+            again.since = now
+            self.backlog.put_back(again, now + wait, now)
+            self.retried.append((again, wait))
+            start = offset + 1
+        if span.tags:
+            self._end(span, outcome.part(start, len(outcome.values)), now)
+
+    def close(self, batch: Batch, now: float) -> None:
+        if batch.spans:
+            self._truncate(batch, batch.reported, now)
+        if batch.source.gates:
+            self.started(batch, now if batch.reported else None)
+            if batch.source.max_workers:
+                batch.source.gates[0].inside -= 1
+        batch.slot.batches.remove(batch)
+        self.roster.update(batch.slot, now)
+
+    def lose(self, slot: Slot, now: float) -> None:
+        """The worker has gone, and all that it finished has been reported."""
+        slot.ready = False
+        for batch in slot.batches[:]:
+            self.close(batch, now)
+        self.roster.remove(slot)
+
+    def _end(self, span: Span, outcome: Outcome, now: float) -> None:
+        outcome.span = span
+        self.ended.append(outcome)
+        self.unfinished -= len(span.tags)
+        place, span.place = span.place, None
+        if self._index is not None and type(span.tags) is list:
+            for tag in span.tags:
+                del self._index[tag]
+            self._index = self._index or None
+        key = span.source.options.key
+        if key is not None and place is not BEHIND_KEY:
+            if holder := self.backlog.pass_key(key, now):
+                self._note(holder)
+
+    # Ending jobs early
+
+    def spans(self) -> Iterator[Span]:
+        yield from self.backlog.spans()
+        for slot in self.roster.slots.values():
+            for batch in slot.batches:
+                yield from batch.spans
+
+    def find(self, tag: object) -> Span | None:
+        """The span of a submitted job that has not ended."""
+        if self._index is None:
+            self._index = {}
+            for span in self.spans():
+                self._note(span)
+        span = self._index.get(tag)
+        self._index = self._index or None
+        return span
+
+    def _note(self, span: Span) -> None:
+        if self._index is not None and type(span.tags) is list:
+            self._index.update(dict.fromkeys(span.tags, span))
+
+    def _split(self, span: Span, count: int) -> Span:
+        front = span.split(count)
+        self._note(front)
+        return front
+
+    def withdraw(
+        self, span: Span, start: int, stop: int, now: float, error: BaseException | None = None
+    ) -> None:
+        """End waiting jobs with an error. Without one, a job that has been tried keeps its last
+        error, and the others are cancelled."""
+        gone = self.backlog.withdraw(span, start, stop)
+        count = len(gone.tags)
+        if error is None and gone.failures:
+            error = gone.failures[-1]
+        outcome = Outcome(
+            [None] * count, {} if error is None else dict.fromkeys(range(count), error)
+        )
+        outcome.cancelled = error is None
+        self._end(gone, outcome, now)
+
+    def doom(self, batch: Batch, error: BaseException) -> None:
+        """The last job kept in a recalled batch is being killed. It will not be tried again."""
+        last = batch.spans[-1]
+        if len(last.tags) > 1:
+            batch.spans.insert(-1, self._split(last, len(last.tags) - 1))
+        last.doom = last.doom or error

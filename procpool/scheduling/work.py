@@ -1,0 +1,168 @@
+"""The things that the scheduler moves."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from procpool.options import JobOptions
+from procpool.scheduling.pace import Pace
+
+if TYPE_CHECKING:
+    from procpool.scheduling.gates import Gate
+
+
+class Source:
+    """Where jobs come from and where their outcomes go: a stream, or `submit` with one set of options.
+
+    `routines` tell a worker how to run an item: the first with the job's own function, and one more
+    for each fallback. The scheduler only compares them.
+    """
+
+    not_before = 0.0
+    rate_key: Hashable = None  # jobs with the same one share a rate
+    max_workers: int | None = None
+    unread = 0  # jobs still to come, as far as is known
+    closed = False  # its jobs are no longer wanted, so none is to wait again
+    gates: tuple[Gate, ...] | None = None
+
+    def __init__(self, options: JobOptions, routines: tuple[Any, ...], pace: Pace) -> None:
+        self.options, self.routines, self.pace = options, routines, pace
+
+    def deliver(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def on_retry(self, tag: Any) -> None:
+        """One of its jobs has failed, and waits to be tried again."""
+
+    def label(self, tag: Any) -> str:
+        """One of its jobs, as the log calls it."""
+        raise NotImplementedError
+
+
+class Span:
+    """Consecutive jobs of one source. `items` go to a worker, and `tags` say which jobs they are."""
+
+    __slots__ = (
+        "doom",
+        "failures",
+        "function",
+        "items",
+        "order",
+        "origin",
+        "place",
+        "since",
+        "source",
+        "tags",
+        "weight",
+    )
+
+    def __init__(self, source: Source, items: Any, tags: Any, weight: int = 0) -> None:
+        self.source, self.items, self.tags = source, items, tags
+        self.weight = weight  # bytes an item, if worth counting
+        self.origin: Any = None  # the source's own, and shared by every span split from this one
+        self.order = 0  # of its first job, among all that were ever added
+        self.since = 0.0  # when it began to wait
+        self.place: Any = None  # the `Batch`, or the part of the backlog, that it is in
+        self.function = 0  # which of the source's routines
+        self.failures: tuple[BaseException, ...] = ()  # of earlier attempts
+        self.doom: BaseException | None = None  # it is being killed, and ends with this
+
+    def split(self, count: int) -> Span:
+        """Remove the first `count` jobs, and return them as a span."""
+        front = Span(self.source, self.items[:count], self.tags[:count], self.weight)
+        front.order, front.since, front.place = self.order, self.since, self.place
+        front.function, front.failures, front.doom = self.function, self.failures, self.doom
+        front.origin = self.origin
+        self.order += count
+        self.items, self.tags = _without(self.items, count), _without(self.tags, count)
+        return front
+
+
+def _without(sequence: Any, count: int) -> Any:
+    if type(sequence) is range:
+        return sequence[count:]
+    del sequence[:count]  # a memmove, where a slice would touch every reference
+    return sequence
+
+
+class Outcome:
+    """How consecutive jobs ended. `errors` is by offset, and a failed job's value is None."""
+
+    __slots__ = ("cancelled", "durations", "errors", "pid", "seconds", "span", "values")
+    span: Span
+
+    def __init__(
+        self,
+        values: list[Any],
+        errors: dict[int, BaseException],
+        pid: int | None = None,
+        seconds: float = 0.0,
+        durations: list[float] | None = None,
+    ) -> None:
+        self.values, self.errors, self.pid = values, errors, pid
+        self.seconds = seconds  # a job, on average; all there is if they were not timed singly
+        self.durations = durations
+        self.cancelled = False
+
+    def part(self, start: int, stop: int) -> Outcome:
+        errors = self.errors
+        if errors:
+            errors = {at - start: errors[at] for at in range(start, stop) if at in errors}
+        durations = self.durations and self.durations[start:stop]
+        return Outcome(self.values[start:stop], errors, self.pid, self.seconds, durations)
+
+    def each_duration(self) -> list[float]:
+        return self.durations or [self.seconds] * len(self.values)
+
+    @property
+    def attempts(self) -> int:
+        return len(self.span.failures) + (self.pid is not None)
+
+
+class Batch:
+    """Jobs sent to a worker together. Those before `reported` have left `spans`; none from `kept`
+    on will start."""
+
+    __slots__ = (
+        "expected",
+        "kept",
+        "lane",
+        "rate_pending",
+        "reported",
+        "routine",
+        "size",
+        "slot",
+        "source",
+        "spans",
+    )
+
+    def __init__(self, slot: Slot, spans: list[Span], size: int) -> None:
+        self.slot, self.spans = slot, spans
+        self.size = self.kept = size
+        self.reported = self.lane = 0
+        self.source = source = spans[0].source
+        self.routine = source.routines[spans[0].function]
+        self.expected = size * source.pace.seconds
+        self.rate_pending = False
+
+    def positions(self) -> Iterator[tuple[int, Span]]:
+        position = self.reported
+        for span in self.spans:
+            yield position, span
+            position += len(span.tags)
+
+
+class Slot:
+    """A worker, as the scheduler sees it: it runs one batch, and may hold one more."""
+
+    def __init__(self, index: int, budget: float = inf) -> None:
+        self.index = index
+        self.budget = budget  # jobs that it may still be given
+        self.batches: list[Batch] = []
+        self.ready = False  # it has started
+        self.recalled = False  # jobs were taken back, so it gets none until it has answered
+        self.leaving = False  # it gets no more at all
+        self.idle_since = 0.0
+        self.worker: Any = None  # the supervisor's own

@@ -1,0 +1,133 @@
+"""A pool's own parameters, checked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from procpool import units
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+def _count(minimum: int) -> Callable[[object, str], int]:
+    return lambda value, name: units.parse_int(value, name, minimum)
+
+
+def _flag(value: object, name: str) -> bool:
+    if (flag := _FLAGS.get(str(value).strip().lower())) is None:
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+    return flag
+
+
+def _context(value: Any, name: str) -> None:
+    if callable(value):
+        raise TypeError(
+            "the second parameter is mp_context, as in ProcessPoolExecutor;"
+            " write Pool(n, initializer=..., initargs=...)"
+        )
+    method = value.get_start_method(True) if hasattr(value, "get_start_method") else value
+    if method == "fork":
+        raise ValueError(
+            "procpool does not fork, because a forked worker inherits locks that other threads"
+            " hold and can hang on them; leave mp_context out"
+        )
+    if method not in (None, "spawn", "forkserver"):
+        raise TypeError(f"{name} must be a multiprocessing context, not {value!r}")
+
+
+def _initializer(value: object, name: str) -> object:
+    function = units.import_named(value, name) if isinstance(value, str) else value
+    if not callable(function):
+        raise TypeError(f"{name} must be a callable, not {value!r}")
+    return function
+
+
+def _arguments(value: Any, name: str) -> tuple[Any, ...]:
+    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__"):
+        raise TypeError(f"{name} must be a tuple or a list of arguments, not {value!r}")
+    return tuple(value)
+
+
+def _environment(value: object, name: str) -> dict[str, str | None]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must map names to values, not {value!r}")
+    variables = {str(key): None if text is None else str(text) for key, text in value.items()}
+    for key, text in variables.items():
+        if not key or "=" in key or "\0" in f"{key}{text}":
+            raise ValueError(f"{name} has {key!r}, which cannot be an environment variable")
+    return variables
+
+
+PARSERS: dict[str, Callable[[Any, str], Any]] = {
+    "max_workers": _count(1),
+    "mp_context": _context,
+    "initializer": _initializer,
+    "initargs": _arguments,
+    "max_tasks_per_child": _count(1),
+    "min_workers": _count(0),
+    "idle_timeout": units.parse_duration,
+    "max_pending": _count(1),
+    "threads_per_worker": _count(1),
+    "env": _environment,
+    "drain_timeout": units.parse_duration,
+    "handle_sigterm": _flag,
+}
+
+
+class Settings:
+    max_workers: int | None = None
+    initializer: Callable[..., object] | None = None
+    initargs: tuple[Any, ...] = ()
+    max_tasks_per_child: int | None = None
+    min_workers: int | None = None
+    idle_timeout: float = float("inf")
+    max_pending: int | None = None
+    threads_per_worker: int | None = None
+    env: Mapping[str, str | None] = {}
+    drain_timeout: float = float("inf")
+    handle_sigterm: bool = False
+
+    def __init__(self, **given: object) -> None:
+        for name, value in given.items():
+            if value is not None:
+                setattr(self, name, PARSERS[name](value, name))
+        if self.max_workers and (self.min_workers or 0) > self.max_workers:
+            raise ValueError(
+                f"min_workers ({self.min_workers}) is more than max_workers ({self.max_workers})"
+            )
+
+    def fixed_environment(self) -> dict[str, str | None]:
+        """What wins over the caller's environment."""
+        threads = self.threads_per_worker
+        return {**(dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}), **self.env}
+
+    def thread_caps(self, workers: int) -> dict[str, str]:
+        """What the caller's environment wins over. The libraries all heed OMP_NUM_THREADS."""
+        if self.threads_per_worker or "OMP_NUM_THREADS" in {*os.environ, *self.env}:
+            return {}
+        threads = 1 if workers >= _schedulable_cores() else count_cores() // max(workers, 1)
+        return dict.fromkeys(_THREAD_VARIABLES, str(max(threads, 1)))
+
+
+def _schedulable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_cores() -> int:
+    """The cores that this process may use, by its affinity and its cgroup's quota."""
+    try:
+        from loky import cpu_count
+    except RuntimeError:  # it cannot be imported once the main thread has ended
+        return _schedulable_cores()
+    return int(cpu_count())

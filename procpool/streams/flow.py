@@ -1,0 +1,242 @@
+"""The consuming thread's side of a stream: when to read more, and what is next to yield."""
+
+from __future__ import annotations
+
+from collections import deque
+from queue import Empty
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from procpool import lifecycle
+from procpool.engine import Engine
+from procpool.scheduling.work import Outcome
+from procpool.streams.feed import Feed
+from procpool.streams.reading import Reader
+from procpool.wire.journal import MAX_BATCH
+
+if TYPE_CHECKING:
+    from procpool.streams.progress import Progress
+
+# A worker runs one batch and holds another; the rest wait here, for when the consumer is busy.
+_BATCHES_AHEAD = 4
+# How far an ordered stream runs on past a slow job, and how much any stream holds.
+_MOST_HELD = 1 << 17
+_MOST_HELD_BYTES = 1 << 27
+_CLOSING_TIMEOUT = 5.0
+_ENDLESS = 1 << 62
+
+
+class Flow:
+    def __init__(
+        self, engine: Engine, feed: Feed, reader: Reader, ordered: bool, progress: bool
+    ) -> None:
+        self.feed, self.supervisor = feed, engine.supervisor
+        self.ordered = ordered
+        self.blocking = True  # False under `async for`
+        self.kills = True  # whether closing kills the jobs that are running
+        self.holds_everything = False
+        self.engine, self._reader = engine, reader
+        self._ready: deque[Outcome] = deque()
+        self._early: dict[int, Outcome] = {}  # by first index
+        self._dropped: list[Outcome] = []
+        self._next_index = self._arrived = self._failed = self._yielded = 0
+        self._window: int | None = None
+        self._deadline: float | None = None
+        self._cut = self._closed = self.incomplete = False
+        self._wants_progress = progress
+        self._progress: Progress | None = None
+        self._chunk_limit = MAX_BATCH
+        if feed.ledger:
+            reader.key_of, self._chunk_limit = (
+                feed.ledger.capture,
+                min(MAX_BATCH, feed.ledger.chunk_limit),
+            )
+
+    def begin_now(self, window: int | None, timeout: float | None) -> None:
+        """As `Executor.map` does: send everything, or `window` inputs, without being iterated."""
+        self._deadline = None if timeout is None else monotonic() + timeout
+        self._window, self.kills, self.feed.unwatched = window, False, True
+        try:
+            self.engine.admit()
+            if window:
+                lifecycle.stream_opened(self)
+            # The first chunks are small, so that workers start while the rest is read.
+            size = 64
+            while not self._reader.exhausted and self._reader.count < (window or _ENDLESS):
+                self._read(min(size, (window or _ENDLESS) - self._reader.count))
+                size = min(8 * size, MAX_BATCH)
+            if self._reader.error:
+                raise self._reader.error
+        except BaseException as error:
+            self.close(error)
+            raise
+
+    def open(self) -> None:
+        """The first step of iterating."""
+        self.feed.unwatched = False
+        if self.kills or self._window:
+            lifecycle.stream_opened(self)
+        if self._wants_progress:
+            from procpool.streams.progress import Progress
+
+            self._progress = Progress(self._reader.total, self.feed.name)
+
+    def next(self) -> Outcome | None:
+        """The next results to yield. None at the end, or if it would have to block and may not."""
+        reader = self._reader
+        while True:
+            if not self.feed.arrivals.empty():
+                self._collect(self.feed.arrivals.get())
+                continue
+            if self._ready:
+                outcome = self._ready.popleft()
+                self._yielded += len(outcome.values)
+                return outcome
+            if self._read_more():
+                if self.blocking:
+                    continue
+                return None
+            if self.finished:
+                self._raise_if_incomplete()
+                return None
+            if not self.blocking:
+                return None
+            if self._arrived < reader.count:
+                self._collect(self._wait())
+
+    @property
+    def finished(self) -> bool:
+        reader = self._reader
+        no_more = reader.exhausted or self.incomplete
+        return no_more and self._arrived == reader.count and not self._ready
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether only an arrival can let it go on."""
+        return (
+            self.feed.arrivals.empty()
+            and not self._ready
+            and self._arrived < self._reader.count
+            and not self._room()
+        )
+
+    def time_left(self) -> float | None:
+        return None if self._deadline is None else max(self._deadline - monotonic(), 0)
+
+    def _wait(self) -> Outcome | None:
+        try:
+            return self.feed.arrivals.get(timeout=self.time_left())
+        except Empty:
+            raise TimeoutError from None
+
+    def _collect(self, outcome: Outcome | None) -> None:
+        if outcome is None:
+            return
+        if self.feed.ledger:
+            self.feed.ledger.look_up(())  # raises if results are no longer being stored
+        self._arrived += len(outcome.values)
+        if outcome.errors:
+            self._failed += len(outcome.errors)
+            if self.feed.uncollected:
+                self.feed.uncollected.error = None
+        if self._progress and not outcome.cancelled:
+            self._progress.update(self._arrived, self._failed)
+        if not self.ordered:
+            self._release(outcome)
+            return
+        self._early[outcome.span.tags.start] = outcome
+        while following := self._early.pop(self._next_index, None):
+            self._next_index += len(following.values)
+            self._release(following)
+
+    def _release(self, outcome: Outcome) -> None:
+        if outcome.cancelled and self._cut:
+            # A drain dropped them. They are yielded only if that leaves a gap before later results.
+            self.incomplete = True
+            self._dropped += [outcome] * self.ordered
+        else:
+            self._ready += [*self._dropped, outcome] if self._dropped else [outcome]
+            self._dropped = []
+
+    def _room(self) -> int:
+        """How many more inputs to read now."""
+        reader, feed = self._reader, self.feed
+        if reader.exhausted or self.incomplete:
+            return 0
+        held = reader.count - self._yielded
+        if self._window:
+            return self._window - held
+        workers = max(feed.max_workers or self.supervisor.scheduler.roster.maximum, 1)
+        batches = workers * feed.pace.size
+        fits = max(2 * workers, _MOST_HELD_BYTES // (reader.weight + feed.pace.result_bytes + 1))
+        ahead = min(_BATCHES_AHEAD * batches, fits)
+        room = ahead - (reader.count - self._arrived - len(feed.in_backoff))
+        if not self.holds_everything:
+            room = min(room, min(max(_MOST_HELD, 2 * ahead), fits) - held)
+        # Each chunk wakes the result thread, so none is read for the sake of a few items.
+        return room if room >= min(feed.pace.size, ahead // 2) else 0
+
+    def _read_more(self) -> bool:
+        room = self._room()
+        if room <= 0:
+            return False
+        if self.supervisor.refusal:
+            reader = self._reader
+            self.incomplete = self._cut or reader.total != reader.count
+            reader.exhausted = not self.incomplete
+            return False
+        self.engine.admit()
+        self._read(min(room, self._chunk_limit))
+        return True
+
+    def _read(self, limit: int) -> None:
+        reader, feed = self._reader, self.feed
+        chunk = reader.read(limit)
+        unread = _ENDLESS if reader.total is None else max(reader.total - reader.count, 0)
+        feed.unread = 0 if reader.exhausted or self._window else unread
+        if chunk.inputs:
+            feed.send(chunk)
+            if self._cut:
+                self.cut_short()
+
+    def cut_short(self) -> None:
+        """For a drain, from a signal handler: drop the inputs that have not started."""
+        self._cut = True
+        feed, control, ordered = self.feed, self.supervisor.control, self.ordered
+
+        def keep_before(started_before: int) -> int:
+            return max(started_before, feed.ended_before) if ordered else 0
+
+        self.supervisor.post(lambda: control.cut_short(feed, keep_before))
+
+    def _raise_if_incomplete(self) -> None:
+        if self.incomplete and self.supervisor.refusal:
+            raise self.supervisor.refusal()
+        if self._reader.error:
+            raise self._reader.error
+
+    def close(self, why: BaseException | None = None) -> None:
+        """End the jobs that are left."""
+        if self._closed:
+            return
+        feed, supervisor = self.feed, self.supervisor
+        try:
+            if self._arrived < self._reader.count and supervisor.started:
+                kill = self.kills or isinstance(why, KeyboardInterrupt)
+                supervisor.post(lambda: supervisor.control.close_stream(feed, kill))
+                # So that nothing of it runs afterwards, and all that finished has been recorded.
+                if kill and (self.blocking or feed.ledger):
+                    supervisor.wait_until(
+                        lambda: not supervisor.control.has_jobs_of(feed), _CLOSING_TIMEOUT
+                    )
+                elif self.blocking:
+                    supervisor.ask(bool, _CLOSING_TIMEOUT)
+            self._closed = True
+        finally:
+            lifecycle.stream_closed(self)
+            self._ready.clear()
+            self._early.clear()
+            if self._progress:
+                self._progress.close()
+            if feed.ledger:
+                feed.ledger.close()

@@ -1,0 +1,65 @@
+"""The source of submitted jobs: it turns their outcomes into the ends of `Job`s."""
+
+from __future__ import annotations
+
+from concurrent.futures import CancelledError
+from typing import Any
+
+from procpool.future import Job, succeed
+from procpool.options import JobOptions
+from procpool.result import JobResult
+from procpool.scheduling.pace import Pace
+from procpool.scheduling.work import Outcome, Source
+from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.routine import Routine
+
+# Options that the scheduler has to know of before a job starts.
+_SCHEDULED = {"delay", "run_at", "key", "rate", "time_limit", "memory_limit", "restart_on"}
+
+
+class Submissions(Source):
+    def __init__(
+        self, supervisor: Supervisor, options: JobOptions, routines: tuple[Routine, ...], pace: Pace
+    ) -> None:
+        super().__init__(options, routines, pace)
+        self.supervisor = supervisor
+        self.world = routines[0].world
+        self.plain = _SCHEDULED.isdisjoint(vars(options))
+
+    def label(self, tag: Job[Any]) -> str:
+        return f"{tag.id} ({tag.name})"
+
+    def deliver(self, outcome: Outcome) -> None:
+        span = outcome.span
+        span.items = None
+        if not (outcome.errors or outcome.cancelled or span.failures):
+            succeed(span.tags, outcome.values)
+            return
+        heard = bool(self.supervisor.listeners)
+        for offset, job in enumerate(span.tags):
+            error = outcome.errors.get(offset)
+            if error is not None or outcome.cancelled:
+                job._end(error, outcome.attempts, heard)
+            else:
+                job._attempts = outcome.attempts
+                succeed([job], [outcome.values[offset]])
+
+    def results(self, outcome: Outcome) -> list[JobResult]:
+        attempts, pid = outcome.attempts, outcome.pid
+        return [
+            JobResult(job.id, job.name, None, None, value, error, attempts, duration, pid)
+            for job, value, error, duration in zip(
+                outcome.span.tags,
+                outcome.values,
+                each_error(outcome),
+                outcome.each_duration(),
+                strict=True,
+            )
+        ]
+
+
+def each_error(outcome: Outcome) -> list[BaseException | None]:
+    count = len(outcome.values)
+    if outcome.cancelled:
+        return [CancelledError() for _ in range(count)]
+    return list(map(outcome.errors.get, range(count))) if outcome.errors else [None] * count

@@ -1,0 +1,1 @@
+"""The result thread, and the worker processes that it starts, watches and ends."""

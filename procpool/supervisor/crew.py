@@ -1,0 +1,295 @@
+"""A pool's local workers: what their messages and their deaths mean to the scheduler."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from _pickle import loads
+from collections.abc import Callable
+from math import inf
+from typing import TYPE_CHECKING
+
+from procpool.errors import WorkerStartError
+from procpool.scheduling.scheduler import Scheduler
+from procpool.scheduling.work import Batch, Outcome, Slot
+from procpool.supervisor import courier, limits, postmortem
+from procpool.supervisor.log import logger, warn
+from procpool.supervisor.process import WorkerProcess
+from procpool.supervisor.routine import Setup
+from procpool.supervisor.watch import Watch
+from procpool.wire.channel import BROKEN, DONE, LARGE_RESULT, READY, SETUP
+from procpool.wire.journal import ENDED, SECONDS
+from procpool.wire.pickling import summarise
+from procpool.wire.system import Poller
+
+if TYPE_CHECKING:
+    from procpool.supervisor.offer import Offer
+
+_EXIT_GRACE = 10.0  # for exit hooks
+_HURRIED_GRACE = 0.5
+_STRIKES = 12  # a failed start counts 4, and a worker killed from outside as it starts counts 1
+_FALSE_STARTS = 100
+
+
+class Crew:
+    """Runs on the result thread alone."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        poller: Poller,
+        post: Callable[[Callable[[], None]], None],
+        setup: Setup,
+    ) -> None:
+        self.crashes = 0
+        self.broken: WorkerStartError | None = None
+        self.watch = Watch(scheduler, self.recall, self._harvest)
+        self._scheduler, self._poller, self._setup = scheduler, poller, setup
+        self._courier = courier.Courier(post)
+        self._by_descriptor: dict[int, WorkerProcess] = {}
+        self._thread_caps: dict[str, str] | None = None
+        self._unconfigured: list[WorkerProcess] = []
+        self._strikes = self._false_starts = 0
+        self._ever_started = False
+
+    # Starting and stopping
+
+    def start(self, slot: Slot, now: float) -> None:
+        try:
+            worker = slot.worker = WorkerProcess(slot, self._setup, self._poller)
+        except (OSError, ValueError) as error:
+            self._scheduler.lose(slot, now)
+            self._strike(4, f"a worker could not be started: {summarise(error)}", error)
+            return
+        self._by_descriptor[worker.channel_descriptor] = worker
+        self._by_descriptor[worker.exit_descriptor] = worker
+        self._unconfigured.append(worker)
+        if self._thread_caps is not None:
+            self.cap_threads(self._thread_caps)
+
+    def cap_threads(self, caps: dict[str, str]) -> None:
+        """Workers are launched before the cores have been counted, and wait for this."""
+        self._thread_caps = caps
+        world, env, initializer, *_ = self._setup
+        while self._unconfigured:
+            worker = self._unconfigured.pop()
+            self._courier.send_parcels(worker, (world, initializer))
+            parcel = initializer and initializer.id
+            worker.send((SETUP, worker.slot.index, sys.argv, env, caps, world.id, parcel))
+
+    def dismiss(self, slot: Slot, now: float) -> None:
+        slot.worker.dismiss()
+        self.watch.kill_later(slot.worker, now + _EXIT_GRACE)
+
+    def wind_up(self, slot: Slot, now: float, at_once: bool) -> None:
+        """The pool is ending. A worker that is still starting is waited for only to initialize."""
+        worker = slot.worker
+        if worker.killed:
+            return
+        if not worker.has_started and (at_once or not self._setup.initializer):
+            self.watch.kill_later(worker, now)
+        else:
+            self.watch.kill_later(worker, now + (_HURRIED_GRACE if at_once else _EXIT_GRACE))
+
+    def _strike(self, count: int, message: str, cause: BaseException | None = None) -> None:
+        warn("%s", message)
+        self._strikes += count
+        if self._strikes >= _STRIKES and not self.broken:
+            self.broken = WorkerStartError(message)
+            self.broken.__cause__ = cause
+
+    # Batches
+
+    def send(self, batch: Batch, now: float) -> None:
+        worker = batch.slot.worker
+        self._courier.send_batch(worker, batch)
+        self.watch.expect(worker, batch, now)
+
+    def adopt(self, offer: Offer, batch: Batch, now: float) -> None:
+        offer.worker.offer = offer
+        self.watch.expect(offer.worker, batch, now)
+
+    def recall(self, slot: Slot, now: float) -> None:
+        """Take back every job that has not started. The queued batch first, to keep the order."""
+        for batch in reversed(slot.batches):
+            self._scheduler.recall(batch, slot.worker.journal.lanes[batch.lane].stop(), now)
+
+    def running(self, slot: Slot) -> tuple[Batch, int] | None:
+        """The batch and the position of the job that a worker is in."""
+        for batch in slot.batches:
+            position = slot.worker.journal.lanes[batch.lane].progress()[1]
+            if position is not None:
+                return batch, position
+        return None
+
+    def has_left(self, batch: Batch) -> bool:
+        """Whether the worker is out of a batch, though its report has yet to be read."""
+        return bool(batch.slot.worker.journal.lanes[batch.lane].head[ENDED] >= 0)
+
+    def kill(self, slot: Slot, at: float) -> None:
+        """End a recalled worker's last job, unless it has ended by itself by then."""
+        self.watch.kill_later(slot.worker, at)
+
+    def _harvest(
+        self, worker: WorkerProcess, batch: Batch, stop: int, seconds: float, now: float
+    ) -> None:
+        """Report the finished jobs of a batch that the worker is still in."""
+        while self._read(worker, now):  # a large result was sent before it was counted
+            pass
+        if batch in worker.slot.batches:
+            self._report(worker, batch, stop, seconds, now)
+
+    def _report(
+        self, worker: WorkerProcess, batch: Batch, stop: int, seconds: float, now: float
+    ) -> int:
+        if stop <= batch.reported:
+            return 0
+        if batch.rate_pending:
+            self._scheduler.started(batch, worker.journal.lanes[batch.lane].starts[0] or now)
+        outcome, size = courier.read_results(worker, batch, stop, seconds)
+        self._scheduler.report(batch, outcome, now)
+        return size
+
+    # Events
+
+    def handle(self, descriptor: int, events: int, now: float) -> None:
+        worker = self._by_descriptor.get(descriptor)
+        if worker is None:
+            return  # an earlier event of this round was its exit
+        if descriptor == worker.exit_descriptor:
+            self._on_exit(worker, now)
+            return
+        if events & Poller.WRITE and not worker.hung_up:
+            worker.on_writable()
+        if events != Poller.WRITE and not self._read(worker, now) and worker.hung_up:
+            # Normally it is exiting. If a job closed the pipe, it is of no more use.
+            self.recall(worker.slot, now)
+            self._stop_using(worker.slot, now)
+
+    def _read(self, worker: WorkerProcess, now: float) -> bool:
+        messages = worker.read()
+        for message in messages or ():
+            kind = message[0]
+            if kind == DONE:
+                self._on_done(worker, message[2], now)
+            elif kind == LARGE_RESULT:
+                courier.keep_large_result(worker, message)
+            elif kind == READY:
+                self._on_ready(worker, now)
+            elif kind == BROKEN:
+                worker.start_error = loads(message[1])
+                self.watch.kill_later(worker, now + _EXIT_GRACE)
+        return messages is not None
+
+    def _on_ready(self, worker: WorkerProcess, now: float) -> None:
+        logger.info("worker %d started as process %d", worker.slot.index, worker.pid)
+        worker.has_started = self._ever_started = worker.slot.ready = True
+        self._strikes = 0
+        self._scheduler.roster.update(worker.slot, now)
+
+    def _on_done(self, worker: WorkerProcess, exiting: bool, now: float) -> None:
+        slot = worker.slot
+        batch = slot.batches[0]
+        lane = worker.journal.lanes[batch.lane]
+        if count := lane.head[ENDED]:
+            self._false_starts = 0
+            seconds = lane.head_floats[SECONDS]
+            size = self._report(worker, batch, count, seconds / count, now)
+            batch.source.pace.record(count, seconds, size)
+        lane.reset()
+        worker.offer = None
+        if exiting:
+            slot.leaving = True
+        self._scheduler.close(batch, now)
+        self.watch.moved_on(worker, now)
+        if exiting:
+            self.recall(slot, now)
+            self._stop_using(slot, now)
+
+    def _stop_using(self, slot: Slot, now: float) -> None:
+        slot.leaving = True
+        self._scheduler.roster.update(slot, now)
+        self.watch.kill_later(slot.worker, now + _EXIT_GRACE)
+
+    def _on_exit(self, worker: WorkerProcess, now: float) -> None:
+        slot = worker.slot
+        exit_code = worker.reap()
+        while self._read(worker, now):
+            pass
+        crashed = False
+        for batch in slot.batches:
+            crashed |= self._settle_after_death(worker, batch, exit_code, now)
+        ending = f"worker {slot.index}, process {worker.pid}, {postmortem.how_it_ended(exit_code)}"
+        if not worker.has_started and not worker.killed:
+            self._on_failed_start(worker, exit_code, ending)
+        elif crashed or (exit_code and not worker.killed):
+            self.crashes += 1
+            warn("%s", ending)
+        else:
+            logger.info("%s", ending)
+        self._check_for_livelock(worker, ending)
+        self._scheduler.lose(slot, now)
+        del self._by_descriptor[worker.channel_descriptor]
+        del self._by_descriptor[worker.exit_descriptor]
+        if worker in self._unconfigured:
+            self._unconfigured.remove(worker)
+        worker.close()
+
+    def _settle_after_death(
+        self, worker: WorkerProcess, batch: Batch, exit_code: int, now: float
+    ) -> bool:
+        """Report what had finished, and fail the job that was running. True if it crashed."""
+        lane = worker.journal.lanes[batch.lane]
+        finished, running = lane.progress_at_death()
+        self._report(worker, batch, finished, 0.0, now)
+        if running is None or running >= batch.kept:
+            return False
+        error = batch.spans[0].doom or worker.verdict
+        dump = worker.journal.stack()
+        crashed = error is None
+        if error is None:
+            error = postmortem.crash(worker.pid, exit_code, dump)
+        started = lane.starts[running] if batch.routine.timed else worker.batch_began
+        self._scheduler.started(batch, started or now)
+        seconds = now - started if started else 0.0
+        outcome = Outcome([None], {0: limits.add_stack(error, dump)}, worker.pid, seconds)
+        self._scheduler.report(batch, outcome, now)
+        return crashed
+
+    def _check_for_livelock(self, worker: WorkerProcess, ending: str) -> None:
+        """A worker can start and yet die before every job, say of its size. No job is to blame."""
+        batches = worker.slot.batches
+        if worker.killed or not batches or batches[0].reported:
+            self._false_starts = 0
+        elif (count := self._false_starts + 1) < _FALSE_STARTS:
+            self._false_starts = count
+        else:
+            self._strike(_STRIKES, f"workers keep dying before they start a job: {ending}")
+
+    def _on_failed_start(self, worker: WorkerProcess, exit_code: int, ending: str) -> None:
+        error = worker.start_error
+        if error is not None:
+            from traceback import format_exception
+
+            text = "".join(format_exception(error)).rstrip()
+            strikes = 4 if self._ever_started else _STRIKES
+            self._strike(strikes, f"the initializer failed in a worker:\n{text}", error)
+        else:
+            stack = postmortem.format_stack(worker.journal.stack())
+            message = postmortem.with_stack(f"{ending} while starting", stack)
+            self._strike(1 if exit_code == -signal.SIGKILL else 4, message)
+
+    def close(self) -> None:
+        """Normally no worker is left. After a fault in the result thread, some are."""
+        for worker in set(self._by_descriptor.values()):
+            worker.reap()
+            worker.close()
+        self._by_descriptor.clear()
+        self._courier.close()
+        self.watch.next_check = inf
+
+    def forget_after_fork(self) -> None:
+        self._courier.close()
+        for worker in set(self._by_descriptor.values()):
+            worker.forget_after_fork()
+        self._by_descriptor.clear()

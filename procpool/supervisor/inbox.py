@@ -1,0 +1,57 @@
+"""How other threads reach the result thread: a deque and a bell, and no lock.
+
+Each step is atomic, so posting is safe from a signal handler or a finalizer, and a
+`KeyboardInterrupt` between any two lines leaves nothing half done.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+
+class Bell:
+    """A pipe that wakes a poller. The last reference closes it, as a thread may be about to ring."""
+
+    def __init__(self) -> None:
+        self.descriptor, self._write_end = os.pipe()
+        os.set_blocking(self._write_end, False)
+
+    def ring(self) -> None:
+        try:
+            os.write(self._write_end, b"x")
+        except BlockingIOError:
+            pass  # it has rung plenty
+
+    def silence(self) -> None:
+        os.read(self.descriptor, 4096)
+
+    def close(self, close: Callable[[int], None] = os.close) -> None:
+        if hasattr(self, "descriptor"):
+            close(vars(self).pop("descriptor"))
+            close(self._write_end)
+
+    __del__ = close
+
+
+class Inbox:
+    """Entries are `(source, item, tag)` for a submitted job, and `(None, action, None)`."""
+
+    def __init__(self) -> None:
+        self.entries: deque[tuple[Any, Any, Any]] = deque()
+        self.bell: Bell | None = None
+        # Whether a new job needs the bell. While jobs pour in, the thread lingers to let them
+        # gather instead, and is hurried only by someone who waits.
+        self.listening = False
+        self.lingering = False
+
+    def ring(self) -> None:
+        self.listening = self.lingering = False
+        if bell := self.bell:
+            bell.ring()
+
+    def hurry(self) -> None:
+        if self.lingering:
+            self.ring()

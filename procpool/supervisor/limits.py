@@ -1,0 +1,64 @@
+"""Whether the job that a worker is in has passed its time or memory limit."""
+
+from __future__ import annotations
+
+from math import inf
+
+from procpool.errors import MemoryLimitExceeded, ProcpoolError, TimeLimitExceeded
+from procpool.supervisor.postmortem import format_stack, with_stack
+from procpool.supervisor.process import WorkerProcess
+from procpool.supervisor.routine import Routine
+from procpool.units import format_size
+from procpool.wire import system
+
+_MEMORY_INTERVAL = 0.02
+_CLOCK_TICK = 0.02  # the resolution of process start times, twice
+
+
+def next_look(routine: Routine, started: float | None, now: float) -> float:
+    """The earliest that a job could be over a limit, if it started then or has yet to start."""
+    due = inf
+    if routine.time_limit:
+        due = (started or now) + routine.time_limit
+    if routine.memory_limit:
+        due = min(due, now + _MEMORY_INTERVAL)
+    return due
+
+
+def breach(
+    worker: WorkerProcess, routine: Routine, started: float, leftover: int, now: float
+) -> ProcpoolError | None:
+    if routine.time_limit and now - started >= routine.time_limit:
+        message = f"the job ran past its time limit of {routine.time_limit:g} s"
+        return TimeLimitExceeded(message, routine.time_limit)
+    if limit := routine.memory_limit:
+        used = system.private_memory(worker.pid) - leftover
+        if used <= limit and now - started >= _MEMORY_INTERVAL / 2:
+            used += _memory_of_children(worker, started, limit - used)
+        if used > limit:
+            message = f"the job used {format_size(used)}, over its memory limit of"
+            return MemoryLimitExceeded(f"{message} {format_size(limit)}", limit, used)
+    return None
+
+
+def _memory_of_children(worker: WorkerProcess, job_started: float, allowed: int) -> int:
+    import psutil
+
+    pids = []
+    for child in worker.descendants():
+        try:
+            born_after_worker = child.create_time() - psutil.Process(worker.pid).create_time()
+        except psutil.Error:
+            continue
+        if worker.launched_at + born_after_worker >= job_started - _CLOCK_TICK:
+            pids.append(child.pid)
+    quick = sum(map(system.private_memory, pids))
+    return quick if quick <= allowed else sum(map(system.unique_memory, pids))
+
+
+def add_stack(error: BaseException, dump: str) -> BaseException:
+    """Once the worker is dead: say where a job that ran out of time was."""
+    if isinstance(error, TimeLimitExceeded):
+        stack = format_stack(dump)
+        return TimeLimitExceeded(with_stack(str(error), stack), error.limit, stack)
+    return error

@@ -1,0 +1,50 @@
+"""The short cut by which a submitting thread writes to an idle worker itself.
+
+The result thread owns all of the pool's state, and other threads share no lock with it: a signal
+handler or a `KeyboardInterrupt` can stop them on any line. Before it sleeps with nothing waiting,
+it offers one idle worker. A submitter claims the offer in one atomic step and sends its job. When
+the result thread wakes, it withdraws the offer or adopts the job, by the same step.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from procpool.wire.channel import BATCH, frame
+
+if TYPE_CHECKING:
+    from procpool.scheduling.work import Source
+    from procpool.supervisor.process import WorkerProcess
+
+Entry = tuple["Source", Any, Any]  # source, item, tag
+
+_ONE_WRITE = 4096  # an empty pipe takes this much whole on every system
+
+
+class Offer:
+    __slots__ = ("_claims", "sent", "worker")
+
+    def __init__(self, worker: WorkerProcess) -> None:
+        self.worker = worker
+        self.sent = False
+        self._claims: dict[int, Entry | None] = {}
+
+    def take(self, entry: Entry) -> bool:
+        """A submitter: send this job, if it can go as it is and nobody was first."""
+        routine, worker = entry[0].routines[0], self.worker
+        if routine.world.id not in worker.parcels:
+            return False
+        data = frame((BATCH, 0, False, routine.on_the_wire(), True, [entry[1]]))
+        if len(data) > _ONE_WRITE or self._claims.setdefault(0, entry) is not entry:
+            return False
+        try:
+            self.sent = worker.channel.write(data) == len(data)
+        except OSError:
+            pass  # the worker has died, and the job will go to another
+        return True
+
+    def withdraw(self) -> Entry | None:
+        """The result thread: the job that a submitter claimed it for, if one did."""
+        entry = self._claims.setdefault(0, None)
+        self._claims[0] = None
+        return entry

@@ -1,0 +1,56 @@
+"""Saying why a worker died."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import signal
+
+from procpool.errors import WorkerCrashed
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_OWN_CODE = tuple(os.path.join(_PACKAGE, part, "") for part in ("worker", "wire"))
+
+
+def signal_name(exit_code: int) -> str | None:
+    if exit_code >= 0:
+        return None
+    try:
+        return signal.Signals(-exit_code).name
+    except ValueError:
+        return f"signal {-exit_code}"
+
+
+def how_it_ended(exit_code: int) -> str:
+    name = signal_name(exit_code)
+    return f"was killed by {name}" if name else f"exited with code {exit_code}"
+
+
+def format_stack(dump: str) -> str | None:
+    """`faulthandler`'s dump as a traceback reads: the job's frames, innermost last, with source."""
+    lines: list[str] = []
+    for file, line, function in re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.M):
+        file = file.encode().decode("unicode_escape") if "\\" in file else file
+        if not file.startswith(_OWN_CODE):
+            source = linecache.getline(file, int(line)).strip()
+            where = f'  File "{file}", line {line}, in {function}'
+            lines.append(f"{where}\n    {source}" if source else where)
+        elif function in ("_loop", "set_up"):
+            break
+    return "\n".join(reversed(lines)) or None
+
+
+def with_stack(message: str, stack: str | None) -> str:
+    return f"{message}\nIt was here (most recent call last):\n{stack}" if stack else message
+
+
+def crash(pid: int, exit_code: int, dump: str) -> WorkerCrashed:
+    name, stack = signal_name(exit_code), format_stack(dump)
+    message = f"worker {pid} {how_it_ended(exit_code)} while it ran this job"
+    if name == "SIGKILL":
+        message += (
+            "; if nobody killed it on purpose, the system may have run out of memory"
+            " (try fewer workers, or a memory_limit)"
+        )
+    return WorkerCrashed(with_stack(message, stack), pid, None if name else exit_code, name, stack)

@@ -1,0 +1,206 @@
+"""One worker process, seen from the supervisor: starting it, writing to it, and ending it."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from contextlib import ExitStack
+from math import inf
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from procpool.supervisor.routine import Setup
+from procpool.wire import system
+from procpool.wire.channel import Channel, frame
+from procpool.wire.journal import Journal
+from procpool.wire.parcels import Segment
+
+if TYPE_CHECKING:
+    from procpool.scheduling.work import Slot
+    from procpool.supervisor.offer import Offer
+    from procpool.wire.channel import Message
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_BOOTSTRAP = (
+    "import sys; sys.path.insert(0, sys.argv[1]); import procpool; del sys.path[0], sys, procpool;"
+    "__import__('procpool.worker.main').worker.main.main()"
+)
+
+
+class WorkerProcess:
+    def __init__(self, slot: Slot, setup: Setup, poller: system.Poller) -> None:
+        self.slot = slot
+        self.parcels: set[int] = set()  # those that it holds
+        self.large_results: dict[tuple[int, int], Any] = {}  # by lane and position
+        self.has_started = self.hung_up = self.dismissed = False
+        self.start_error: BaseException | None = None
+        self.offer: Offer | None = None  # a submitter is writing to it
+
+        # Kept by the watch.
+        self.batch_began = 0.0
+        self.check_at = self.kill_at = inf
+        self.killed = False
+        self.verdict: BaseException | None = None  # the limit that it is killed for
+
+        self._poller = poller
+        self._outbox: deque[tuple[bytes | memoryview, Segment | None]] = deque()
+        self._launch(setup)
+        poller.register(self.channel_descriptor, poller.READ)
+        poller.register(self.exit_descriptor, poller.READ)
+
+    def _launch(self, setup: Setup) -> None:
+        with ExitStack() as theirs, ExitStack() as ours:
+            near, far = _socket.socketpair()
+            theirs.callback(far.close)
+            self.channel = Channel(near.detach())
+            ours.callback(self.channel.close)
+            self.channel.setblocking(False)
+            self.channel_descriptor = self.channel.fileno()
+            journal = system.anonymous_file()
+            theirs.callback(os.close, journal)
+            self.journal = Journal.create(journal)
+            ours.callback(self.journal.close)
+            lifeline, self._lifeline = os.pipe()
+            theirs.callback(os.close, lifeline)
+            ours.callback(os.close, self._lifeline)
+
+            descriptors = [far.fileno(), journal, lifeline]
+            self._process = _spawn(setup, descriptors)
+            self.pid, self.launched_at = self._process.pid, monotonic()
+            with ExitStack() as failing:
+                failing.callback(self._process.wait)
+                failing.callback(self.signal_group, signal.SIGKILL)
+                system.arm_lifeline(lifeline, self.pid)
+                self.exit_descriptor = system.exit_descriptor(self._process)
+                failing.pop_all()
+            ours.pop_all()
+
+    def send(self, message: Message, segment: Segment | None = None) -> None:
+        """Never blocks. If the worker has died, its exit is what gets noticed."""
+        if not self.hung_up:
+            self._outbox.append((frame(message), segment))
+            if len(self._outbox) == 1 and not self._write():
+                self._poller.modify(self.channel_descriptor, self._poller.READ | self._poller.WRITE)
+
+    def on_writable(self) -> None:
+        if self._write():
+            self._poller.modify(self.channel_descriptor, self._poller.READ)
+
+    def _write(self) -> bool:
+        outbox = self._outbox
+        while outbox:
+            data, segment = outbox[0]
+            try:
+                written = self.channel.write(data, segment.descriptor if segment else None)
+            except ConnectionError:
+                outbox.clear()
+                break
+            if written < len(data):
+                outbox[0] = memoryview(data)[written:], None if written else segment
+                return False
+            outbox.popleft()
+        return True
+
+    def read(self) -> list[Message] | None:
+        if self.hung_up:
+            return None
+        try:
+            return self.channel.read()
+        except EOFError:
+            self.hung_up = True
+            self._outbox.clear()
+            self._poller.unregister(self.channel_descriptor)
+            return None
+
+    def dismiss(self) -> None:
+        """Have it exit by itself, so that its exit hooks run."""
+        self.dismissed = True
+        try:
+            self.channel.shutdown(_socket.SHUT_WR)
+        except OSError:
+            pass  # it has gone already
+
+    def signal_group(self, number: int) -> None:
+        try:
+            os.killpg(self.pid, number)
+        except (ProcessLookupError, PermissionError):
+            pass
+
+    def kill(self, number: int = signal.SIGKILL) -> None:
+        """Signal the worker, and kill the programs that its job started."""
+        strays = self._strays() if self.slot.batches else []
+        if self._process.returncode is None:
+            try:
+                os.kill(self.pid, number)
+            except ProcessLookupError:
+                pass
+        for group in strays:
+            try:
+                os.killpg(group, signal.SIGKILL)
+            except (ProcessLookupError, PermissionError):
+                pass
+
+    def descendants(self) -> list[Any]:
+        import psutil
+
+        try:
+            return psutil.Process(self.pid).children(recursive=True)
+        except psutil.Error:
+            return []
+
+    def _strays(self) -> set[int]:
+        """Process groups other than its own that it started, as a shell or `timeout` does."""
+        groups = set()
+        for child in self.descendants():
+            try:
+                groups.add(os.getpgid(child.pid))
+            except ProcessLookupError:
+                pass
+        return groups - {self.pid, os.getpgrp()}
+
+    def reap(self) -> int:
+        """Once it has ended: end what it left in its group, and return its exit code."""
+        self.signal_group(signal.SIGKILL)
+        return self._process.wait()
+
+    def close(self) -> None:
+        if not self.hung_up:
+            self._poller.unregister(self.channel_descriptor)
+        self._poller.unregister(self.exit_descriptor)
+        self.hung_up = True
+        self._release()
+        if self.offer is None or self.offer.sent:
+            self.channel.close()
+
+    def _release(self) -> None:
+        os.close(self.exit_descriptor)
+        os.close(self._lifeline)
+        self.journal.close()
+        self.slot.worker = None
+        self.large_results.clear()
+
+    def forget_after_fork(self) -> None:
+        self._process.returncode = 0  # not this process's child
+        self._release()
+        self.channel.close()
+
+
+def _spawn(setup: Setup, descriptors: list[int]) -> subprocess.Popen[bytes]:
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    environment = setup.world.environment | setup.env
+    # The worker inherits the mask, and lifts it once its handlers are in place.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+    try:
+        return subprocess.Popen(
+            [sys.executable, *flags, "-P", "-c", _BOOTSTRAP, _ROOT, *map(str, descriptors)],
+            env={name: value for name, value in environment.items() if value is not None},
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors + setup.inherited,
+            start_new_session=True,  # out of reach of Ctrl-C, and one kill takes its children
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,0 +1,57 @@
+"""Finding which part of a value cannot be pickled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from itertools import islice
+from types import FunctionType, MethodType
+
+from procpool.wire.by_value import ByValuePickler
+from procpool.wire.captures import captured_values
+from procpool.wire.pickling import SCALARS, describe
+
+_MAX_DEPTH = 8
+_MAX_PARTS = 10_000
+
+
+def _parts(where: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        yield from ((f"{where}[{describe(key)}]", part) for key, part in value.items())
+    elif isinstance(value, list | tuple):
+        yield from ((f"{where}[{index}]", part) for index, part in enumerate(value))
+    elif isinstance(value, FunctionType):
+        for name, part in captured_values(value).items():
+            yield f"the variable {name!r} that {value.__name__} uses", part
+    elif isinstance(value, functools.partial):
+        yield from {where: value.func, f"{where}.args": value.args}.items()
+        yield f"{where}.keywords", value.keywords
+    elif isinstance(value, MethodType):
+        yield f"{where}.__self__", value.__self__
+    elif isinstance(attributes := getattr(value, "__dict__", None), dict):
+        yield from ((f"{where}.{name}", part) for name, part in attributes.items())
+
+
+def _fails(value: object) -> bool:
+    try:
+        ByValuePickler(lambda buffer: False).dumps(value)
+    except Exception:
+        return True
+    return False
+
+
+def find_unpicklable(parts: dict[str, object]) -> tuple[str, object]:
+    """The innermost of these named values that fails to pickle, and the way to it."""
+    culprit = next(iter(parts.items()))
+    candidates: Iterator[tuple[str, object]] = iter(parts.items())
+    seen = set()
+    for _ in range(_MAX_DEPTH):
+        for where, value in islice(candidates, _MAX_PARTS):
+            if type(value) not in SCALARS and id(value) not in seen and _fails(value):
+                culprit = where, value
+                break
+        else:
+            break
+        seen.add(id(culprit[1]))
+        candidates = _parts(*culprit)
+    return culprit

@@ -1,0 +1,155 @@
+"""The pickler for what cannot be imported: a script's or a notebook's functions and classes.
+
+cloudpickle knows how to take classes, and much else, apart. Functions are done here, so that their
+code is dumped once, keeps its file name, and loads without cloudpickle, which would treble the time
+that a worker takes to start.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import sys
+from _pickle import PickleBuffer, Pickler
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from procpool.wire import captures, failures, interop, rebuild
+from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
+from procpool.wire.pickling import pack
+
+_CACHED_FUNCTION = type(functools.cache(int))
+_MODULE_NAMES = ("__name__", "__package__", "__path__", "__file__")
+_ATTRIBUTES = (
+    "__name__",
+    "__qualname__",
+    "__module__",
+    "__doc__",
+    "__defaults__",
+    "__kwdefaults__",
+)
+
+
+@functools.cache
+def _cloudpickle() -> tuple[Callable[[object], Any], dict[type, Callable[[Any], Any]]]:
+    """cloudpickle's reducers: the one for classes, and those for other types."""
+    import cloudpickle
+
+    pickler = cloudpickle.Pickler(io.BytesIO())
+    return pickler.reducer_override, dict(pickler.dispatch_table)
+
+
+class ByValuePickler(Pickler):
+    """Good for one dump. `returning` is for a worker's results."""
+
+    def __init__(
+        self,
+        on_buffer: Callable[[PickleBuffer], bool] | None = None,
+        *,
+        class_parcels: dict[type, Parcel] | None = None,
+        returning: bool = False,
+        main_by_name: bool = False,
+    ) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, 5, buffer_callback=on_buffer)
+        self.needs: list[Parcel] = []
+        self.classes: list[type] = []
+        self._class_parcels = class_parcels
+        self._returning, self._main_by_name = returning, main_by_name
+        self._stand_ins: dict[int, Call] = {}
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        return self._file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType:
+            return NotImplemented if self._goes_by_name(value) else self._reduce_function(value)
+        if kind is BuiltinFunctionType or kind is Call:
+            return NotImplemented
+        if issubclass(kind, type):
+            return NotImplemented if self._goes_by_name(value) else self._reduce_class(value)
+        if kind is ModuleType and captures.module_is_importable(value.__name__):
+            return rebuild.module, (value.__name__,)
+        if kind is Shared:
+            self.needs.append(value.parcel)
+            return open_parcel, (value.parcel.id,)
+        if issubclass(kind, BaseException):
+            return failures.reduce_exception(value, self._dump_separately)
+        if kind is _CACHED_FUNCTION and not self._goes_by_name(value):
+            return rebuild.cached_function, (value.__wrapped__, value.cache_parameters())
+        if interop.is_from_multiprocessing(kind):
+            return interop.reduce(value)
+        if kind.__module__ == "__main__":
+            return NotImplemented
+        reducer = _cloudpickle()[1].get(kind)
+        return reducer(value) if reducer else NotImplemented
+
+    def _goes_by_name(self, value: Any) -> bool:
+        return (
+            captures.is_found_by_name(value)
+            if self._main_by_name
+            else captures.is_importable(value)
+        )
+
+    def _dump_separately(self, value: object) -> bytes:
+        pickler = ByValuePickler(returning=self._returning, main_by_name=self._main_by_name)
+        pickler.needs, pickler.classes = self.needs, self.classes
+        return pickler.dumps(value)
+
+    def _reduce_class(self, kind: type) -> Any:
+        if self._returning and (token := rebuild.token_if_received(kind)):
+            # By value, loading it would overwrite the caller's class with this stale copy.
+            return rebuild.known_class, (token,)
+        if self._class_parcels is not None and kind.__module__ != "builtins":
+            if kind not in self._class_parcels:
+                self._class_parcels[kind] = Parcel(pack(kind))
+            self.needs.append(self._class_parcels[kind])
+            return open_parcel, (self._class_parcels[kind].id,)
+        reduced = _cloudpickle()[0](kind)
+        if reduced is NotImplemented or len(reduced) == 2 or self._returning or self._main_by_name:
+            return reduced
+        self.classes.append(kind)
+        return rebuild.received_class, (rebuild.token_for(kind), *reduced[:2]), *reduced[2:]
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        facts = captures.facts_of(function.__code__)
+        source = function.__globals__
+        if id(source) not in self._stand_ins:
+            names = {name: source[name] for name in _MODULE_NAMES if name in source}
+            self._stand_ins[id(source)] = Call(rebuild.namespace, names)
+        for cell in function.__closure__ or ():
+            self._stand_ins.setdefault(id(cell), Call(rebuild.cell))
+        cells = tuple(self._stand_ins[id(cell)] for cell in function.__closure__ or ())
+
+        attributes = {name: getattr(function, name) for name in _ATTRIBUTES}
+        try:
+            attributes["__annotations__"] = function.__annotations__
+        except NameError:
+            pass  # from Python 3.14 they are evaluated here, and may name what is not defined
+        attributes.update(vars(function))
+        attributes.pop("_procpool_options", None)
+        values = captures.global_values(function), captures.closure_values(function)
+        modules = captures.submodules([*values[0].values(), *values[1].values()], facts.attributes)
+        if not (self._returning or self._main_by_name):
+            for each in values:
+                self._make_generators_independent(each)
+
+        # The values are state, set after the function exists, because they may refer back to it.
+        skeleton = (
+            sys.implementation.cache_tag,
+            facts.marshalled,
+            self._stand_ins[id(source)],
+            cells,
+        )
+        state = attributes, *values, modules
+        return rebuild.function, skeleton, state, None, None, rebuild.fill_function
+
+    def _make_generators_independent(self, values: dict[str, Any]) -> None:
+        """Copies of one random generator would all draw the same numbers."""
+        for name, value in values.items():
+            if interop.is_random_generator(value):
+                stand_in = Call(interop.independent_copy, value)
+                values[name] = self._stand_ins.setdefault(id(value), stand_in)

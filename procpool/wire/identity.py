@@ -1,0 +1,25 @@
+"""Which worker this process is, if it is one."""
+
+from __future__ import annotations
+
+import sys
+
+index: int | None = None
+
+
+def worker_index() -> int | None:
+    """This worker's number, from 0, or None outside a worker.
+
+    No other live worker of the pool has it, and a replacement inherits it.
+    """
+    return index
+
+
+def module_being_imported() -> str | None:
+    """The module whose top-level code the calling thread is running for an import, if any."""
+    frame = sys._getframe()
+    while frame.f_back:
+        if frame.f_code.co_name == "<module>" and "importlib" in frame.f_back.f_code.co_filename:
+            return str(frame.f_globals.get("__name__"))
+        frame = frame.f_back
+    return None

@@ -1,0 +1,94 @@
+"""Other libraries' objects that must not be copied as they are."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def is_random_generator(value: object) -> bool:
+    random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
+    if random and isinstance(value, random.Random):
+        return not isinstance(value, random.SystemRandom)
+    return bool(numpy and isinstance(value, numpy.Generator | numpy.RandomState))
+
+
+def independent_copy(generator: Any) -> Any:
+    """A generator of the same kind, seeded afresh by the operating system."""
+    if hasattr(generator, "bit_generator"):
+        return type(generator)(type(generator.bit_generator)())
+    if hasattr(generator, "_bit_generator"):
+        return type(generator)(type(generator._bit_generator)())
+    from copy import copy
+
+    generator = copy(generator)
+    generator.seed()
+    return generator
+
+
+def _reducers() -> dict[type, Callable[[Any], Any]]:
+    reduction = sys.modules.get("multiprocessing.reduction")
+    return reduction.ForkingPickler._extra_reducers if reduction else {}
+
+
+def is_from_multiprocessing(kind: type) -> bool:
+    managers = sys.modules.get("multiprocessing.managers")
+    if managers and issubclass(kind, managers.BaseProxy):
+        return True
+    return kind in _reducers() and kind.__module__.startswith(("multiprocessing", "ctypes"))
+
+
+def reduce(value: Any) -> tuple[Any, ...]:
+    """Reduce a pipe, a proxy or a shared value as multiprocessing would for a child of its own."""
+    from multiprocessing import current_process
+
+    reducer = _reducers().get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce__()
+    return _with_authkey, (bytes(current_process().authkey), *reduced)
+
+
+def _with_authkey(authkey: bytes, make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    from multiprocessing import current_process
+
+    current_process().authkey = authkey
+    return make(*arguments)
+
+
+class Inherited:
+    """A descriptor that the worker was started with."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def detach(self) -> int:
+        return self._descriptor
+
+
+class Spawning:
+    """While this is entered, queues, locks and values pickle as they do for a new child.
+
+    `descriptors` are those that the child must then inherit.
+    """
+
+    DupFd = Inherited
+
+    def __init__(self) -> None:
+        self.descriptors: list[int] = []
+        self._context = sys.modules.get("multiprocessing.context")
+
+    def duplicate_for_child(self, descriptor: int) -> int:
+        self.descriptors.append(descriptor)
+        return descriptor
+
+    def __enter__(self) -> Spawning:
+        if self._context:
+            self._context.set_spawning_popen(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._context:
+            self._context.set_spawning_popen(None)

@@ -1,0 +1,164 @@
+"""The memory that a worker shares with its supervisor: where it is, and what has finished.
+
+A worker writes each result here as its job ends, and the supervisor reads them in one way whether
+the batch ended, overran or died. There are two lanes, so that a second batch can wait in the
+worker while the first is read. The worker's stack at a fatal signal goes after them.
+
+Taking jobs back is Dekker's protocol. Before job `i` the worker writes CLAIMED = i and then reads
+STOP; the supervisor writes STOP and then reads CLAIMED. With a fence between each write and its
+read, one of them must see the other's write, so no job past the claim that the supervisor saw can
+start. It asks nothing of a job that holds the GIL. The worker's fence also makes every earlier
+result visible before BEGUN = i, which tells the supervisor that those records are whole.
+
+The fence is releasing a lock and taking it again: a release followed by an acquire orders the
+memory accesses around them on both x86-64 and Arm64, at a fifth of the cost of a system call.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+from _pickle import loads
+from _thread import allocate_lock
+
+from procpool.wire.segments import LARGE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+MAX_BATCH = 1 << 14
+
+# Words of a lane's head. ENDED is how many jobs ran, once the worker has left the batch.
+CLAIMED, BEGUN, ENDED, STOP, SECONDS, LEFTOVER = range(6)
+_FRESH_HEAD = b"\xff" * 24 + bytes(40)
+
+# Kinds of result. A number is in its job's slot; for a pickle, the slot holds where it lies.
+INT, FLOAT, NONE, FALSE, TRUE, PICKLE, ERROR, SENT, SENT_ERROR = range(9)
+_CONSTANTS = {NONE: None, FALSE: False, TRUE: True}
+
+DATA_SIZE = 8 * LARGE
+_LANE_SIZE = len(_FRESH_HEAD) + 25 * MAX_BATCH + DATA_SIZE
+_STACK_SIZE = 1 << 15
+
+
+def fence() -> None:
+    lock = allocate_lock()
+    lock.acquire()
+    lock.release()
+    lock.acquire()
+
+
+class Lane:
+    """The record of one batch."""
+
+    def __init__(self, memory: memoryview) -> None:
+        parts, start = [], 0
+        for size in (len(_FRESH_HEAD), MAX_BATCH, *[8 * MAX_BATCH] * 3, DATA_SIZE):
+            parts.append(memory[start : start + size])
+            start += size
+        self._head_bytes, self.kinds, slots, starts, durations, self.data = parts
+        self._starts, self._durations = starts, durations
+        self.head, self.head_floats = self._head_bytes.cast("q"), self._head_bytes.cast("d")
+        self.ints, self.floats = slots.cast("q"), slots.cast("d")
+        self.starts, self.durations = starts.cast("d"), durations.cast("d")
+
+    def clear(self, count: int, timed: bool) -> None:
+        """The worker, before a batch of `count` jobs."""
+        self.kinds[:count] = bytes(count)
+        if timed:
+            self._starts[: 8 * count] = self._durations[: 8 * count] = bytes(8 * count)
+
+    def reset(self) -> None:
+        """The supervisor, once the worker has left the lane."""
+        self._head_bytes[:] = _FRESH_HEAD
+
+    def stop(self) -> int:
+        """Let no more jobs start, and return how many may have."""
+        self.head[STOP] = 1
+        fence()
+        return self.head[CLAIMED] + 1
+
+    def progress(self) -> tuple[int, int | None]:
+        """While the worker lives: how many results are whole, and the job that it is in."""
+        ended, begun = self.head[ENDED], self.head[BEGUN]
+        fence()
+        if ended >= 0:
+            return ended, None
+        return (begun, begun) if begun >= 0 else (0, None)
+
+    def progress_at_death(self) -> tuple[int, int | None]:
+        if self.head[ENDED] < 0 and self.head[CLAIMED] > self.head[BEGUN]:
+            return self.head[CLAIMED], None  # between two jobs
+        return self.progress()
+
+    def read(
+        self,
+        start: int,
+        stop: int,
+        load_sent: Callable[[int], Any],
+        explain: Callable[[BaseException], BaseException],
+    ) -> tuple[list[Any], dict[int, BaseException], int]:
+        """The values of jobs `start` to `stop`, their errors by offset, and their size in bytes."""
+        kinds = self.kinds[start:stop].tobytes()
+        first = kinds[0]
+        if first < PICKLE and kinds.count(first) == len(kinds):
+            if first in _CONSTANTS:
+                return [_CONSTANTS[first]] * len(kinds), {}, 0
+            return (self.floats if first else self.ints)[start:stop].tolist(), {}, 0
+        values: list[Any] = self.ints[start:stop].tolist()
+        errors, size, data = {}, 0, self.data
+        for offset, kind in enumerate(kinds):
+            if kind >= PICKLE:
+                place, length = divmod(values[offset], 1 << 40)
+                size += length
+                try:
+                    if kind < SENT:
+                        value = loads(data[place : place + length])
+                    else:
+                        value = load_sent(start + offset)
+                except BaseException as error:
+                    value, kind = explain(error), ERROR
+                if kind in (ERROR, SENT_ERROR):
+                    errors[offset], value = value, None
+                values[offset] = value
+            elif kind:
+                values[offset] = self.floats[start + offset] if kind == FLOAT else _CONSTANTS[kind]
+        return values, errors, size
+
+    def release(self) -> None:
+        for view in vars(self).values():
+            view.release()
+
+
+class Journal:
+    """Both lanes and the stack, mapped from one file."""
+
+    STACK_AT = 2 * _LANE_SIZE
+
+    def __init__(self, descriptor: int) -> None:
+        self._map = mmap.mmap(descriptor, self.STACK_AT + _STACK_SIZE)
+        memory = memoryview(self._map)
+        self.lanes = Lane(memory[:_LANE_SIZE]), Lane(memory[_LANE_SIZE:])
+
+    @classmethod
+    def create(cls, descriptor: int) -> Journal:
+        """Lay out an empty file, and leave its offset where `faulthandler` is to write."""
+        os.ftruncate(descriptor, cls.STACK_AT + _STACK_SIZE)
+        os.lseek(descriptor, cls.STACK_AT, os.SEEK_SET)
+        journal = cls(descriptor)
+        for lane in journal.lanes:
+            lane.reset()
+        return journal
+
+    def stack(self) -> str:
+        return self._map[self.STACK_AT :].rstrip(b"\0").decode(errors="replace")
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.release()
+        try:
+            self._map.close()
+        except BufferError:
+            pass  # in a forked child, a thread that no longer exists was reading it

@@ -1,0 +1,135 @@
+"""Parcels: things that are sent to each worker once, and that pickles then refer to by number.
+
+A stream's function, the caller's environment, a large buffer and a shared object are all parcels.
+When the supervisor drops its last reference to one, the workers are told to drop theirs.
+"""
+
+from __future__ import annotations
+
+import os
+from _pickle import PicklingError, loads
+from _weakref import ref
+from itertools import count
+
+from procpool.wire import segments
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Bundle(bytes):
+    """A pickle that cannot travel alone."""
+
+    needs: tuple[Parcel, ...]
+    classes: tuple[type, ...]  # kept alive, because results refer to them by token
+    weight: int  # bytes, with those of its segments
+
+
+class Call:
+    """Pickles as a call, so that loading it gives what the call returns."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._call = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+_ids = count(1)
+
+
+class Parcel:
+    """A pickle, sent once to each worker that needs it."""
+
+    def __init__(self, data: bytes) -> None:
+        self.id = next(_ids)
+        self.data = data
+        self.needs: tuple[Parcel, ...] = getattr(data, "needs", ())
+
+
+class Segment(Parcel):
+    """A large buffer, sent as a descriptor."""
+
+    descriptor = -1
+    _live: set[int] = set()  # noqa: RUF012
+    _by_sample: dict[tuple[int, bytes], ref[Segment]] = {}  # noqa: RUF012
+
+    def __init__(self, buffer: memoryview, sample: tuple[int, bytes]) -> None:
+        super().__init__(b"")
+        self.size, self._sample = len(buffer), sample
+        self.descriptor = segments.store([buffer])
+        self._live.add(self.id)
+        self._by_sample[sample] = ref(self)
+
+    @classmethod
+    def of(cls, buffer: memoryview) -> Segment | None:
+        """A live segment with this content, or a new one. None if descriptors or room are short."""
+        sample = len(buffer), buffer[:: len(buffer) // 64 | 1].tobytes() + buffer[:64]
+        known = cls._by_sample.get(sample)
+        segment = known() if known else None
+        if segment and segments.holds(segment.descriptor, buffer):
+            return segment
+        try:
+            return cls(buffer, sample) if len(cls._live) < segments.descriptor_budget() else None
+        except OSError:
+            return None
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.descriptor >= 0:
+            close(self.descriptor)
+            self._live.discard(self.id)
+            known = self._by_sample.get(self._sample)
+            if known and known() in (None, self):
+                self._by_sample.pop(self._sample, None)
+
+
+class Shared:
+    """What `Pool.share` returns. A job that is passed this handle receives the object."""
+
+    def __init__(self, value: object, parcel: Parcel) -> None:
+        self.value, self.parcel = value, parcel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise PicklingError("a handle from share() can only be passed to a pool's jobs")
+
+    def __repr__(self) -> str:
+        return f"<shared {type(self.value).__name__}>"
+
+
+# The worker's side.
+
+_received: dict[int, bytes | tuple[int, int]] = {}  # a pickle, or a descriptor and a size
+opened: dict[int, Any] = {}
+
+
+def receive(parcel_id: int, content: bytes | tuple[int, int]) -> None:
+    _received[parcel_id] = content
+
+
+def forget(parcel_id: int) -> None:
+    opened.pop(parcel_id, None)
+    content = _received.pop(parcel_id)
+    if isinstance(content, tuple) and content[0] >= 0:
+        os.close(content[0])
+
+
+def open_parcel(parcel_id: int) -> Any:
+    """A parcel's object. It is loaded on first use, inside a job, which answers for any failure."""
+    if parcel_id not in opened:
+        data = _received[parcel_id]
+        assert isinstance(data, bytes)
+        opened[parcel_id] = loads(data)
+    return opened[parcel_id]
+
+
+def open_segment(parcel_id: int) -> memoryview:
+    """A new mapping each time, so that no job sees what another wrote."""
+    content = _received[parcel_id]
+    assert isinstance(content, tuple)
+    return segments.load(content[0], [content[1]])[0]
+
+
+def load_with_buffers(data: bytes | memoryview, *buffers: bytearray | memoryview) -> Any:
+    return loads(data, buffers=buffers)

@@ -1,0 +1,103 @@
+"""The loading side of `by_value`: what its pickles call."""
+
+from __future__ import annotations
+
+import builtins
+import marshal
+import os
+import sys
+from types import CellType, FunctionType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, MutableMapping
+    from types import ModuleType
+    from typing import Any
+
+# A worker that has initializer globals to apply sets this, to learn of each new namespace.
+on_namespace: Callable[[dict[str, Any]], None] | None = None
+
+
+def module(name: str) -> ModuleType:
+    __import__(name)
+    return sys.modules[name]
+
+
+def namespace(names: dict[str, Any]) -> dict[str, Any]:
+    """Globals for the functions of one module in one pickle."""
+    names["__builtins__"] = builtins
+    if on_namespace:
+        on_namespace(names)
+    return names
+
+
+def cell() -> CellType:
+    return CellType()
+
+
+def function(
+    python: str, code: bytes, names: dict[str, Any], cells: tuple[CellType, ...]
+) -> FunctionType:
+    if python != sys.implementation.cache_tag:
+        raise ValueError(f"code from {python} cannot run on {sys.implementation.cache_tag}")
+    return FunctionType(marshal.loads(code), names, closure=cells)
+
+
+def fill_function(skeleton: FunctionType, state: tuple[Any, ...]) -> None:
+    attributes, global_values, closure_values, _submodules = state
+    for name, value in attributes.items():
+        setattr(skeleton, name, value)
+    skeleton.__globals__.update(global_values)
+    for name, each in zip(skeleton.__code__.co_freevars, skeleton.__closure__ or (), strict=True):
+        if name in closure_values:
+            each.cell_contents = closure_values[name]
+
+
+def cached_function(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    from functools import lru_cache
+
+    return lru_cache(**parameters)(wrapped)
+
+
+class _Classes:
+    """Tokens for classes that travel by value, so that results can refer to the caller's own."""
+
+    def __init__(self) -> None:
+        from weakref import WeakKeyDictionary, WeakValueDictionary
+
+        self.by_token: MutableMapping[bytes, type] = WeakValueDictionary()
+        self.sent: MutableMapping[type, bytes] = WeakKeyDictionary()
+        self.received: MutableMapping[type, bytes] = WeakKeyDictionary()
+
+
+_tables: list[_Classes] = []
+
+
+def _classes() -> _Classes:
+    if not _tables:
+        _tables.append(_Classes())
+    return _tables[0]
+
+
+def token_for(kind: type) -> bytes:
+    token = _classes().sent.setdefault(kind, os.urandom(8))
+    _classes().by_token[token] = kind
+    return token
+
+
+def token_if_received(kind: type) -> bytes | None:
+    return _classes().received.get(kind)
+
+
+def received_class(token: bytes, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    kind = make(*arguments)
+    _classes().received[kind] = token
+    _classes().by_token.setdefault(token, kind)
+    return kind
+
+
+def known_class(token: bytes) -> type:
+    kind = _classes().by_token.get(token)
+    if kind is None:
+        raise LookupError("its class no longer exists in the calling process")
+    return kind

@@ -1,0 +1,120 @@
+"""Calls that only Linux has, each beside its plain POSIX path."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+# Tests set the variable, to run the other path on Linux.
+LINUX = sys.platform == "linux" and "_PROCPOOL_PLAIN_POSIX" not in os.environ
+
+PAGE = os.sysconf("SC_PAGE_SIZE")
+SIGKILL = 9
+
+
+def anonymous_file() -> int:
+    """A file with no name, which cannot outlive its descriptors and does not need /dev/shm."""
+    if LINUX:
+        return os.memfd_create("procpool")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def exit_descriptor(process: Popen[bytes]) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    if LINUX and hasattr(os, "pidfd_open"):
+        try:
+            return os.pidfd_open(process.pid)
+        except OSError:
+            pass  # kernels before 5.3, and some sandboxes
+    import threading
+
+    def wait() -> None:
+        process.wait()
+        try:
+            os.write(
+                write_end, b"x"
+            )  # a forked child may hold this end too, so closing is not enough
+        except OSError:
+            pass
+        os.close(write_end)
+
+    read_end, write_end = os.pipe()
+    threading.Thread(target=wait, name="procpool-exit-watch", daemon=True).start()
+    return read_end
+
+
+def arm_lifeline(read_end: int, group: int) -> None:
+    """Have the kernel kill a process group when the other end of this pipe closes.
+
+    It needs nothing of the worker, so it works while a job holds the GIL.
+    """
+    if LINUX:
+        import fcntl
+
+        fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(read_end, fcntl.F_SETSIG, SIGKILL)
+        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def follow_lifeline(read_end: int) -> None:
+    """The worker's side of `arm_lifeline`, where the kernel cannot do it."""
+    if not LINUX:
+        import _thread
+
+        def follow() -> None:
+            os.read(read_end, 1)
+            os.killpg(0, SIGKILL)
+
+        _thread.start_new_thread(follow, ())
+
+
+def private_memory(pid: int) -> int:
+    """A process's resident bytes, less those of files and shared buffers. 0 once it is gone."""
+    if LINUX:
+        try:
+            with open(f"/proc/{pid}/statm", "rb", buffering=0) as statm:
+                _, resident, shared, _ = statm.read(256).split(b" ", 3)
+        except (FileNotFoundError, ProcessLookupError):
+            return 0
+        return (int(resident) - int(shared)) * PAGE
+    return unique_memory(pid)
+
+
+def unique_memory(pid: int) -> int:
+    """Like `private_memory`, but slower, and without pages still shared after a fork."""
+    import psutil
+
+    try:
+        return int(psutil.Process(pid).memory_full_info().uss)
+    except psutil.Error:
+        return 0
+
+
+class Poller:
+    """Waits on any number of descriptors. With epoll, the cost does not grow with that number."""
+
+    READ, WRITE = 1, 4  # the same bits in poll and epoll
+
+    def __init__(self) -> None:
+        import select
+
+        self._epoll = select.epoll() if LINUX else None
+        poller = self._epoll or select.poll()
+        self.register, self.modify = poller.register, poller.modify
+        self.unregister, self._poll = poller.unregister, poller.poll
+
+    def wait(self, seconds: float | None) -> list[tuple[int, int]]:
+        if self._epoll:
+            return self._epoll.poll(seconds, 64)
+        return self._poll(None if seconds is None else seconds * 1000)
+
+    def close(self) -> None:
+        if self._epoll:
+            self._epoll.close()

@@ -1,0 +1,149 @@
+"""A worker's life: start, take messages from the supervisor, and exit."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import faulthandler
+import os
+import sys
+from _thread import RLock
+
+from procpool.wire import identity, parcels, system
+from procpool.wire.channel import BATCH, BROKEN, DONE, FORGET, PARCEL, READY, Channel, frame
+from procpool.wire.journal import Journal
+from procpool.worker import output
+from procpool.worker.runner import Runner
+from procpool.worker.surroundings import Surroundings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from procpool.wire.channel import Message
+
+_THREAD_GRACE = 1.0
+_SUPERVISORS_SIGNALS = _signal.SIGTERM, _signal.SIGINT
+
+
+class Worker:
+    def __init__(self, pipe: int, journal: int) -> None:
+        self._pid = os.getpid()
+        self._channel = Channel(pipe)
+        self._channel.setblocking(True)
+        self._sending = RLock()
+        self._journal = Journal(journal)
+        self._surroundings = Surroundings(lambda: self._runner.end_batch_early())
+        self._runner = Runner(self._journal, self._surroundings, self.send)
+        os.register_at_fork(after_in_child=self._let_go)
+
+    def send(self, message: Message, descriptor: int | None = None) -> None:
+        data = frame(message)
+        with self._sending:
+            written = 0
+            while written < len(data):
+                rest = memoryview(data)[written:] if written else data
+                written += self._channel.write(rest, None if written else descriptor)
+
+    def serve(self) -> None:
+        try:
+            while all(map(self._handle, self._channel.read() or ())):
+                pass
+        except (EOFError, ConnectionError):
+            pass  # the supervisor has closed its end
+        except BaseException:
+            if os.getpid() == self._pid:
+                raise
+        if os.getpid() != self._pid:
+            os._exit(0)  # a job's forked child came back here
+
+    def _handle(self, message: Message) -> bool:
+        """Act on one message, and return whether to go on."""
+        kind = message[0]
+        if kind == BATCH:
+            self._runner.run(*message[1:])
+            self.send((DONE, message[1], self._runner.spoiled))
+            return not self._runner.spoiled
+        if kind == PARCEL:
+            _, parcel_id, content = message
+            if isinstance(content, int):
+                content = self._channel.take_descriptor(), content
+            parcels.receive(parcel_id, content)
+        elif kind == FORGET:
+            parcels.forget(message[1])
+            self._surroundings.globals.forget(message[1])
+        else:
+            return self._set_up(*message[1:])
+        return True
+
+    def _set_up(
+        self,
+        index: int,
+        argv: list[str],
+        fixed: dict[str, str | None],
+        defaults: dict[str, str],
+        world: int,
+        initializer: int | None,
+    ) -> bool:
+        identity.index, sys.argv = index, argv
+        try:
+            self._surroundings.set_up(fixed, defaults, world, initializer)
+        except BaseException as error:
+            from procpool.wire.failures import dump_failure
+
+            self.send((BROKEN, dump_failure(error)))
+            return False
+        finally:
+            output.flush()
+        self.send((READY,))
+        return True
+
+    def _let_go(self) -> None:
+        """In a job's forked child: it is an ordinary process, and cannot act as the worker."""
+        self._channel.close()
+        self._journal.close()
+        faulthandler.disable()
+        if _signal.getsignal(_signal.SIGTERM) is _carry_on:
+            _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
+        if _signal.getsignal(_signal.SIGINT) is _carry_on:
+            _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+
+
+def _carry_on(*_: object) -> None:
+    """The supervisor decides what these signals mean. Ignoring them would be inherited."""
+
+
+def _limit_wait_for_threads() -> None:
+    """Let the interpreter exit as usual, but not wait for ever on a thread that a job left."""
+    import _thread
+    import atexit
+    import time
+
+    exiting = _thread.allocate_lock()
+
+    def exit_anyway() -> None:
+        time.sleep(_THREAD_GRACE)
+        if exiting.acquire(False):
+            atexit.unregister(exiting.acquire)
+            atexit._run_exitfuncs()
+            output.flush()
+            os._exit(0)
+
+    atexit.register(exiting.acquire)  # the first hook to run, once threads have been joined
+    _thread.start_new_thread(exit_anyway, ())
+
+
+def main() -> None:
+    pipe, journal, lifeline = descriptors = list(map(int, sys.argv[-3:]))
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    system.follow_lifeline(lifeline)
+    for number in _SUPERVISORS_SIGNALS:
+        _signal.signal(number, _carry_on)
+        _signal.siginterrupt(number, False)
+    _signal.signal(_signal.SIGVTALRM, _signal.SIG_DFL)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())  # they were blocked until now
+    faulthandler.enable(journal, all_threads=False)
+    # At a time limit the supervisor sends this: it writes the stack without the GIL, then kills.
+    faulthandler.register(_signal.SIGVTALRM, journal, all_threads=False, chain=True)
+    output.set_up()
+    Worker(pipe, journal).serve()
+    if "threading" in sys.modules:
+        _limit_wait_for_threads()

@@ -1,0 +1,78 @@
+"""Writing a result that is not a plain number: into the journal, or down the pipe if large."""
+
+from __future__ import annotations
+
+import os
+from _pickle import PickleBuffer, dumps
+
+from procpool.wire import segments
+from procpool.wire.channel import LARGE_RESULT
+from procpool.wire.journal import DATA_SIZE, ERROR, FALSE, NONE, PICKLE, SENT, SENT_ERROR, TRUE
+from procpool.wire.pickling import cannot_pickle, dump_apart, dump_plain
+from procpool.wire.segments import LARGE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Protocol
+
+    from procpool.wire.channel import Message
+    from procpool.wire.journal import Lane
+
+    class Send(Protocol):
+        def __call__(self, message: Message, descriptor: int | None = None) -> None: ...
+
+
+class Recorder:
+    def __init__(self, send: Send, on_full: Callable[[], None]) -> None:
+        self._send, self._on_full = send, on_full
+
+    def begin(self, number: int, lane: Lane) -> None:
+        self._number, self._lane, self._end = number, lane, 0
+
+    def value(self, position: int, value: object) -> None:
+        """Pickle it now: the next job may change it."""
+        if value is None or type(value) is bool:
+            self._lane.kinds[position] = NONE if value is None else TRUE if value else FALSE
+            return
+        data = dumps(value, 5) if type(value) is str else dump_plain(value)
+        if data is None:
+            try:
+                data, buffers, _ = dump_apart(value, returning=True)
+            except Exception as error:
+                raise cannot_pickle(error, {"the result": value}) from error
+            if buffers:
+                self._send_large(position, SENT, [memoryview(data), *buffers])
+                return
+        self._write(position, PICKLE, data)
+
+    def error(self, position: int, error: BaseException) -> None:
+        from procpool.wire.failures import dump_failure
+
+        self._write(position, ERROR, dump_failure(error))
+
+    def _write(self, position: int, kind: int, data: bytes) -> None:
+        size, start, lane = len(data), self._end, self._lane
+        if size >= LARGE:
+            self._send_large(position, SENT if kind == PICKLE else SENT_ERROR, [memoryview(data)])
+            return
+        self._end = end = start + size
+        lane.data[start:end] = data
+        lane.ints[position] = start << 40 | size
+        lane.kinds[position] = kind
+        if end > DATA_SIZE - LARGE:
+            self._on_full()
+
+    def _send_large(self, position: int, kind: int, parts: list[memoryview]) -> None:
+        sizes = list(map(len, parts))
+        try:
+            descriptor = segments.store(parts)
+        except OSError:
+            self._send((LARGE_RESULT, self._number, position, None, list(map(PickleBuffer, parts))))
+        else:
+            try:
+                self._send((LARGE_RESULT, self._number, position, sizes, None), descriptor)
+            finally:
+                os.close(descriptor)
+        self._lane.ints[position] = sum(sizes)
+        self._lane.kinds[position] = kind

@@ -1,0 +1,119 @@
+"""Giving each job the caller's working directory, environment and `sys.path`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from procpool.wire.identity import module_being_imported
+from procpool.wire.parcels import open_parcel
+from procpool.wire.world import directory
+from procpool.worker.script_globals import ScriptGlobals
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Surroundings:
+    """The caller's world, under what `env=` and the initializer set, over what imports set.
+
+    An import is not run again, so what it added stays. What a job itself changes is undone
+    before the next one. `on_change` is called when it does, so that the check costs nothing.
+    """
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.globals = ScriptGlobals()
+        self._on_change = on_change
+        self._world: int | None = None  # None while something has to be put right
+        self._fixed: dict[str, str | None] = {}
+        self._defaults: dict[str, str] = {}
+        self._fixed_directory: str | None = None
+        self._fixed_path: list[str] = []
+        self._imports_path: list[str] = []
+        self._path: list[str] = []
+        self._modules = 0
+        self._watching = False
+        for name in ("chdir", "fchdir", "putenv", "unsetenv"):
+            self._watch(name)
+
+    def _watch(self, name: str) -> None:
+        original = getattr(os, name)
+
+        def watched(*args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            if not self._watching:
+                return
+            if name == "putenv" and module_being_imported():
+                self._defaults[os.fsdecode(args[0])] = os.fsdecode(args[1])
+            self._world = None
+            self._on_change()
+
+        watched.__name__ = watched.__qualname__ = name
+        watched.__module__, watched.__doc__ = "os", original.__doc__
+        if original in os.supports_fd:
+            os.supports_fd.add(watched)
+        setattr(os, name, watched)
+
+    def set_up(
+        self,
+        fixed: dict[str, str | None],
+        defaults: dict[str, str],
+        world: int,
+        initializer: int | None,
+    ) -> None:
+        self._fixed, self._defaults = fixed, defaults
+        try:
+            self.enter(world)
+        except FileNotFoundError:
+            pass  # the directory has gone since the pool's first use; later jobs bring their own
+        if initializer is None:
+            return
+        call = self.globals.load_initializer(initializer)
+        environment, start = dict(os.environ), directory()
+        self._note_imports_path()
+        path = list(sys.path)
+        call()
+        for name in environment.keys() | os.environ.keys():
+            if os.environ.get(name) != environment.get(name):
+                fixed[name] = os.environ.get(name)
+        if directory() != start:
+            self._fixed_directory = directory()
+        self._fixed_path = [entry for entry in sys.path if entry not in path]
+        self._world = None
+
+    def _note_imports_path(self) -> None:
+        if self._path and len(sys.modules) != self._modules:
+            self._imports_path += [entry for entry in sys.path if entry not in self._path]
+
+    def enter(self, world: int) -> None:
+        if world == self._world and sys.path == self._path:
+            self._modules = len(sys.modules)
+            return
+        start, environment, path = open_parcel(world)
+        self._note_imports_path()
+        self._watching = False
+        try:
+            wanted = self._defaults | environment | self._fixed
+            for name in os.environ.keys() | wanted.keys():
+                if (value := wanted.get(name)) is None:
+                    os.environ.pop(name, None)
+                elif os.environ.get(name) != value:
+                    os.environ[name] = value
+            self._path = list(dict.fromkeys(self._fixed_path + path + self._imports_path))
+            sys.path[:] = self._path
+            self._modules = len(sys.modules)
+            _forget_missing_paths()
+            if start := self._fixed_directory or start:
+                os.chdir(start)
+            self._world = world
+        finally:
+            self._watching = True
+
+
+def _forget_missing_paths() -> None:
+    """What was looked up under a relative or a missing directory may now be wrong."""
+    for entry, finder in list(sys.path_importer_cache.items()):
+        if finder is None or not os.path.isabs(entry):
+            del sys.path_importer_cache[entry]
