@@ -42,7 +42,7 @@ class _Terminal(io.FileIO):
     def write(self, data: Any, /) -> int:
         from tqdm import tqdm
 
-        with tqdm.external_write_mode(sys.stderr):
+        with tqdm.external_write_mode(sys.stderr, nolock=True):
             return super().write(data)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from procpool.cli import call, encoding
 from procpool.cli.inputs.layout import BadRow
+from procpool.errors import ProcpoolError
 
 _FRAME = re.compile(r'^  File "(.*)", line \d+.*\n(?:    .*\n)*', re.MULTILINE)
 
@@ -39,6 +40,8 @@ class Failure:
             message = str(error)
         except Exception:
             message = "<the exception's str() failed>"
+        if places and isinstance(error, ProcpoolError):
+            message = message.partition("\n")[0]  # The rest is a stack, which the traceback has.
         return cls(type(error).__name__, message, str(cause), None, traceback if places else None)
 
     def as_dict(self) -> dict[str, Any]:

@@ -1,0 +1,111 @@
+"""The loop of `procpool run`: rows go to the pool, and results come back to the output."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from procpool.cli.encoding import UNWRITABLE
+from procpool.cli.group import Refusal
+from procpool.cli.inputs.layout import BadRow
+from procpool.cli.inputs.sources import Source
+from procpool.cli.outputs.destination import Destination
+from procpool.cli.outputs.failure import Failure
+from procpool.cli.outputs.formats import Writer
+from procpool.cli.outputs.summary import Summary
+from procpool.errors import WorkerStartError
+from procpool.streams.reading import IDLE
+
+if TYPE_CHECKING:
+    from procpool.result import JobResult
+    from procpool.streams.progress import Progress
+
+TICK = 0.05
+
+
+class Relay:
+    def __init__(self, source: Source, out: Destination, writer: Writer, summary: Summary) -> None:
+        self._source, self._out, self._writer, self._summary = source, out, writer, summary
+        self._in_flight: dict[int, object] = {}  # Each row's `input`, by its index in the stream.
+        self._rows_read = 0
+        self._total = source.total
+        self._input_fault: Refusal | None = None
+
+    def jobs(self) -> Iterator[object]:
+        return chain.from_iterable(self._blocks())
+
+    def write(self, results: Iterable[JobResult], fail_fast: bool) -> bool:
+        """Write each result. False if it stopped at a failure."""
+        summary, take_input, write_value = self._summary, self._in_flight.pop, self._writer.value
+        for result in results:
+            shown, value = take_input(result.index), result.value
+            if isinstance(shown, BadRow):
+                failure = Failure.of_row(shown)
+                shown = shown.input
+            else:
+                summary.cached += result.cached
+                if result.error is not None:
+                    if isinstance(result.error, WorkerStartError):
+                        raise result.error  # No fault of this row's, and the rest would follow.
+                    failure = Failure.of_job(result.error, result.traceback)
+                elif value[0] == UNWRITABLE:
+                    failure = Failure.of_value(value[1:])
+                else:
+                    write_value(shown, value)
+                    summary.succeeded += 1
+                    continue
+            self._writer.failure(shown, failure)
+            summary.add_failure(shown, failure)
+            if fail_fast:
+                return False
+        if self._input_fault:
+            raise self._input_fault
+        return True
+
+    @contextmanager
+    def ticking(self, progress: Progress | None) -> Iterator[None]:
+        """Flush and show progress from a thread: a flush for each row would cost more than a small
+        job does, and the loop cannot know that the next result is far off."""
+        stop = threading.Event()
+
+        def tick() -> None:
+            self._out.flush()
+            if progress:
+                progress.total = self._total
+                summary = self._summary
+                progress.update(summary.succeeded + summary.failed, summary.failed)
+
+        def keep_ticking() -> None:
+            while not stop.wait(TICK):
+                tick()
+
+        ticker = threading.Thread(target=keep_ticking, name="procpool-output", daemon=True)
+        ticker.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            ticker.join()
+            tick()
+            if progress:
+                progress.close()
+
+    def _blocks(self) -> Iterator[Iterable[object]]:
+        feed = self._source.feed
+        try:
+            for rows in self._source.blocks:
+                if rows is None:
+                    self._out.check()
+                    yield (IDLE,)
+                    continue
+                self._in_flight.update(enumerate(rows.inputs, self._rows_read))
+                self._rows_read += len(rows.jobs)
+                if feed and (share := feed.share_read()):
+                    self._total = round(self._rows_read / share)
+                yield rows.jobs
+        except Refusal as fault:
+            # Raised here, it would end the jobs of the good rows before it.
+            self._input_fault = fault

@@ -1,0 +1,86 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def work(cli):
+    cli.write("work.py", "def double(n: int): return 2 * n\ndef fail(): raise OSError('no GPU')")
+
+
+def test_the_output_file_is_replaced_and_its_extension_picks_the_format(cli):
+    out = cli.write("out.csv", "earlier results, which were longer\n" * 10)
+    assert cli.run("work:double", 1, "x", "-o", "out.csv", status=1).stdout == ""
+    assert out.read_text() == "input,value,error\n1,2,\nx,,BadInput: 'x' is not a number\n"
+
+
+def test_a_run_of_no_inputs_leaves_no_stale_results(cli):
+    out = cli.write("out.jsonl", "earlier results\n")
+    cli.run("work:double", "--range", 0, "-o", "out.jsonl")
+    assert out.read_text() == ""
+
+
+def test_plain_output_has_values_alone(cli):
+    done = cli.run("work:double", 1, "x", 2, "--format", "plain", "--quiet", status=1)
+    assert done.stdout == "2\n4\n"
+    assert done.stderr == "\"x\": BadInput: 'x' is not a number\n"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--input rows.csv --output rows.csv",
+        "--input rows.csv --output link.csv",
+        "--input - --output rows.csv",
+        "--glob *.csv --output rows.csv",
+        "1 --checkpoint rows.csv --output ./rows.csv",
+        "1 --output work.py",
+    ],
+)
+def test_the_output_is_never_a_file_that_the_run_reads(cli, arguments):
+    rows = cli.write("rows.csv", "n\n1\n")
+    (cli.folder / "link.csv").symlink_to(rows)
+    with rows.open() as stdin:
+        assert "is also" in cli.refusal("work:double", *arguments.split(), stdin=stdin)
+    assert rows.read_text() == "n\n1\n"
+
+
+def test_standard_output_may_not_append_to_the_input(cli):
+    with cli.write("rows.csv", "n\n1\n").open("a") as stdout:
+        assert "is also the input" in cli.refusal("work:double", "-i", "rows.csv", stdout=stdout)
+
+
+def test_workers_that_cannot_start_leave_the_output_alone(cli):
+    out = cli.write("out.jsonl", "earlier results\n")
+    for name in ("out.jsonl", "new.jsonl"):
+        done = cli.run("work:double", 1, "--initializer", "work:fail", "-o", name, status=2)
+        assert "no GPU" in done.stderr
+    assert out.read_text() == "earlier results\n"
+    assert not (cli.folder / "new.jsonl").exists()
+
+
+def test_undecodable_text_far_into_a_file_keeps_the_results_so_far(cli):
+    (cli.folder / "rows.csv").write_bytes(b"n\n" + b"1\n" * 40_000 + b"\xe9\n")
+    done = cli.run("work:double", "-i", "rows.csv", "--format", "plain", status=2)
+    assert set(done.stdout.split()) == {"2"}
+    assert f"Stopped: {len(done.stdout.split()):,} succeeded" in done.stderr
+    assert "line 40002" in done.stderr
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_a_closed_pipe_ends_the_run_quietly(cli, form):
+    process = cli.start("work:double", "--range", 10**15, "--format", form)
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.stderr.read() == ""
+    assert process.wait() == 0
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_an_error(cli):
+    assert "No space left" in cli.refusal("work:double", 1, "-o", "/dev/full")
+
+
+def test_output_is_utf8_in_any_locale(cli):
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert cli.values("builtins:str.upper", input="zoë\n", env=env) == ["ZOË"]

@@ -1,0 +1,202 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "code_stats.py"
+
+WORK = """
+    import asyncio, os, signal, subprocess, time
+    import procpool
+
+    def double(n: int):
+        return 2 * n
+
+    def scale(n: int, by: float = 1):
+        return n * by
+
+    async def later(n: int):
+        await asyncio.sleep(0)
+        return n
+
+    def fussy(n):
+        if n == 1:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if n in (2, 3):
+            raise ValueError(f"not {n}")
+        return object() if n == 4 else n
+
+    def noisy(n):
+        print("from print")
+        subprocess.run(["echo", "from a child"])
+        return n
+
+    def after_the_other(name):
+        while name == "slow" and not os.path.exists("go"):
+            time.sleep(0.005)
+        return name
+
+    def greedy(what):
+        held = b"x" * (300 << 20) if what == "memory" else b""
+        while what != "nothing":
+            time.sleep(0.01)
+        return len(held)
+
+    def second_time(name):
+        if not os.path.exists(name):
+            open(name, "w").close()
+            raise OSError("first time")
+        return name
+
+    def broken(n: int):
+        raise ValueError(n)
+
+    @procpool.job(fallback=double)
+    def guarded(n: int):
+        raise ValueError(n)
+
+    def prepare():
+        os.environ["PREPARED"] = "yes"
+
+    def prepared(n):
+        return os.environ["PREPARED"], os.getpid()
+
+    print("from the import")
+"""
+
+
+@pytest.fixture(autouse=True)
+def work(cli):
+    cli.write("work.py", WORK)
+
+
+def test_arguments_give_a_line_each_in_order(cli):
+    done = cli.run("work:double", 3, 1, 2)
+    assert done.stdout == '{"input":3,"value":6}\n{"input":1,"value":2}\n{"input":2,"value":4}\n'
+    assert "3 succeeded, 0 failed" in done.stderr
+
+
+def test_each_source_of_inputs(cli):
+    for name in ("data/b.txt", "data/a.txt"):
+        cli.write(name, "")
+    assert cli.values("os.path:basename", "--glob", "**/*.txt") == ["a.txt", "b.txt"]
+    assert cli.values("math:factorial", "--range", "1:6:2") == [1, 6, 120]
+    assert cli.values("work:later", input="1\r\n\n2") == [1, 2]
+    assert cli.values("work:scale", "--input", "-", input="N;by\n2;1,5\n") == [3]
+
+
+def test_columns_that_are_not_taken_stay_in_the_input(cli):
+    cli.write("rows.csv", "Title\nid,N\n007,2\n008,x\n")
+    good, bad = cli.rows("work:scale", "-i", "rows.csv", "--set", "by=1.5", status=1)
+    assert good == {"input": {"id": "007", "n": 2}, "value": 3.0}
+    assert bad == {
+        "input": {"id": "008", "n": "x"},
+        "error": {"type": "BadInput", "message": "line 4: n 'x' is not a number", "line": 4},
+    }
+
+
+@pytest.mark.parametrize("name", ["job.py", "my-job.py", "a.b.py", "json.py", "site.py"])
+def test_a_file_may_have_any_name(cli, name):
+    cli.write(f"deep/{name}", "K = 3\ndef triple(n: int): return K * n")
+    assert cli.values(f"deep/{name}:triple", 2) == [6]
+
+
+def test_positional_only_parameters_take_columns_and_constants(cli):
+    cli.write("power.py", "def power(a: int, b: int, /): return a ** b")
+    assert cli.values("power:power", "-i", "-", "--set", "a=2", input="b\n3\n") == [8]
+    assert cli.values("power:power", 3, "--set", "a=2") == [8]
+    assert cli.values("power:power", 3, "--set", "b=2") == [9]
+
+
+def test_a_failure_costs_one_result_and_the_summary_groups_them(cli):
+    done = cli.run("work:fussy", "--range", 6, status=1)
+    rows = list(map(json.loads, done.stdout.splitlines()))
+    outcomes = [row["error"]["type"] if "error" in row else row["value"] for row in rows]
+    assert outcomes == [0, "WorkerCrashed", "ValueError", "ValueError", "UnwritableValue", 5]
+    assert "2 failed with ValueError: not 2" in done.stderr
+    assert done.stderr.count('raise ValueError(f"not {n}")') == 1
+    assert "procpool/cli/" not in rows[2]["error"]["traceback"]
+    assert "SIGSEGV" in done.stderr
+    assert "2 succeeded, 4 failed" in done.stderr
+
+
+def test_what_jobs_print_stays_out_of_the_results(cli):
+    done = cli.run("work:noisy", "a", "--quiet")
+    assert done.stdout == '{"input":"a","value":"a"}\n'
+    assert set(done.stderr.splitlines()) == {"from the import", "from print", "from a child"}
+
+
+def test_unordered_results_do_not_wait(cli):
+    process = cli.start(
+        "work:after_the_other", "slow", "fast", "-j2", "--unordered", "--format=plain"
+    )
+    assert process.stdout.readline() == "fast\n"
+    cli.write("go", "")
+    assert process.communicate()[0] == "slow\n"
+
+
+def test_fail_fast_ends_an_endless_run(cli):
+    rows = cli.rows("work:fussy", "--range", 10**15, "--fail-fast", status=1)
+    assert [row["input"] for row in rows] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("form", "opening", "row"),
+    [("lines", "", "{}\n"), ("csv", "n\n", "{}\n"), ("jsonl", "", "{}\n"), ("json", "[", "{},")],
+)
+def test_a_slow_pipe_gets_each_answer_before_it_sends_more(cli, form, opening, row):
+    process = cli.start("work:double", "--input-format", form, "--format", "plain")
+    process.stdin.write(opening)
+    for n in range(3):
+        process.stdin.write(row.format(n))
+        process.stdin.flush()
+        assert process.stdout.readline() == f"{2 * n}\n"
+
+
+def test_limits_fail_only_the_job_that_passes_them(cli):
+    timed = cli.rows("work:greedy", "time", "nothing", "--time-limit", "1s", status=1)
+    sized = cli.rows("work:greedy", "memory", "nothing", "--memory-limit", "100MiB", status=1)
+    assert timed[0]["error"]["type"] == "TimeLimitExceeded"
+    assert sized[0]["error"]["type"] == "MemoryLimitExceeded"
+    assert timed[1]["value"] == sized[1]["value"] == 0
+
+
+def test_retries(cli):
+    assert cli.values("work:second_time", "a", "--retry", 1, "--retry-delay", "1ms") == ["a"]
+    cli.run("work:second_time", "b", "--retry", 1, "--retry-on", "KeyError", status=1)
+
+
+def test_a_fallback_may_come_from_a_flag_a_decorator_or_the_config(cli):
+    cli.write("pool.toml", 'fallback = "work:later"')
+    assert cli.values("work:broken", 4, "--config", "pool.toml") == [4]
+    assert cli.values("work:guarded", 4, "--config", "pool.toml") == [8]
+    assert cli.values("work:guarded", 4, "--fallback", "work:later") == [4]
+
+
+def test_pool_flags(cli):
+    flags = ["-j1", "--initializer", "work:prepare", "--max-tasks-per-child", 1]
+    (first, first_pid), (second, second_pid) = cli.values("work:prepared", "a", "b", *flags)
+    assert first == second == "yes"
+    assert first_pid != second_pid
+
+
+def test_the_example_reports_on_python_files(cli):
+    cli.write("src/good.py", "import os.path\nclass A:\n    def f(self):\n        return 1 or 2\n")
+    cli.write("src/not_python.py", "def (")
+    good, bad = cli.rows(f"{EXAMPLE}:analyse", "--glob", "src/*.py", status=1)
+    assert good["value"] == {
+        "lines": 4,
+        "classes": 1,
+        "functions": 1,
+        "branches": 1,
+        "longest_function": "f",
+        "imports": ["os"],
+    }
+    assert bad["error"]["type"] == "SyntaxError"
+
+
+def test_workers_do_not_import_click():
+    code = "import sys, procpool.cli.call; sys.exit('click' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
