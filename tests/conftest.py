@@ -1,0 +1,57 @@
+import gc
+import os
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+from support import Gate
+
+
+def _is_resource_tracker(process):
+    """multiprocessing's own helper, which tests of its queues start, lasts until exit."""
+    try:
+        return "resource_tracker" in " ".join(process.cmdline())
+    except psutil.Error:
+        return True
+
+
+def _descriptors():
+    tracker = sys.modules.get("multiprocessing.resource_tracker")
+    found = set()
+    for name in os.listdir("/dev/fd"):
+        try:
+            found.add((int(name), os.fstat(int(name)).st_ino))
+        except OSError:
+            pass  # the listing's own
+    return {each for each in found if not tracker or each[0] != tracker._resource_tracker._fd}
+
+
+def _resources():
+    children = psutil.Process().children(recursive=True)
+    return {
+        *(("process", child.pid) for child in children if not _is_resource_tracker(child)),
+        *(("thread", thread.name, thread.ident) for thread in threading.enumerate()),
+        *(("descriptor", *each) for each in _descriptors()),
+    }
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_behind():
+    before = _resources()
+    yield
+    if shared := sys.modules.get("procpool.shared"):
+        shared.close_shared_pool()
+    deadline = time.monotonic() + 10
+    while left := _resources() - before:
+        assert time.monotonic() < deadline, f"left behind: {sorted(left)}"
+        gc.collect()
+        time.sleep(0.005)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.release()
