@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from time import monotonic, time
-from typing import Any
+from typing import Any, cast
 
 from procpool import lifecycle
 from procpool.errors import ProcpoolError, QueueFull, WorkerStartError
@@ -35,7 +35,7 @@ def parcel_of(value: object, what: str) -> Parcel:
 
 
 @functools.lru_cache(64)
-def _restart_parcel(kinds: tuple[type[BaseException], ...]) -> Parcel:
+def _restart_parcel(kinds: Hashable) -> Parcel:
     return parcel_of(kinds, "restart_on")
 
 
@@ -110,7 +110,7 @@ class Engine:
 
     def _cap_threads(self, workers: int) -> None:
         caps, supervisor = self.settings.thread_caps(workers), self.supervisor
-        supervisor.post(lambda: supervisor.stopped or supervisor.crew.cap_threads(caps))
+        supervisor.post(lambda: None if supervisor.stopped else supervisor.crew.cap_threads(caps))
 
     def resize(self, new_size: Callable[[int], int]) -> None:
         """`new_size` is given the present size. Concurrent calls are applied one after another."""
@@ -148,7 +148,7 @@ class Engine:
     ) -> tuple[Routine, ...]:
         """Capture the caller's world, and the fallbacks, as they are now."""
         limits = options.time_limit, options.memory_limit
-        restart_on = _restart_parcel(options.restart_on) if options.restart_on else None
+        restart_on = _restart_parcel(cast(Hashable, options.restart_on)) if options.restart_on else None
         timed = timed or limits != (None, None) or options.rate is not None
         first = Routine(current_world(), function, mode, timed, *limits, restart_on)
         if not options.fallback:

@@ -50,7 +50,7 @@ class Job(Future[T]):
         self._source = source
         self._gate: list[Any] = []
         self._state = PENDING
-        self._result = None
+        self._result: Any = None
         self._number = next(_numbers)
         self.name = name
 
@@ -94,7 +94,7 @@ class Job(Future[T]):
         if self._state is not FINISHED:
             self._wait(timeout)
         if self._exception is None:
-            return self._result  # type: ignore[return-value]
+            return self._result  # type: ignore[no-any-return]
         try:
             raise self.exception()  # type: ignore[misc]
         finally:

@@ -33,7 +33,7 @@ _OUR_SPELLING = {
 _OUR_PARAMETER = {"processes": "max_workers", "maxtasksperchild": "max_tasks_per_child"}
 
 
-class Pool(View, Executor):  # type: ignore[misc]
+class Pool(View, Executor):
     """A pool of worker processes, in which one bad input costs one result.
 
     It replaces `ProcessPoolExecutor` by a change of import. No worker starts before first use.
@@ -67,7 +67,7 @@ class Pool(View, Executor):  # type: ignore[misc]
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
-        """A pool from a YAML, JSON or TOML file. Arguments beat `PROCPOOL_*`, which beat the file."""
+        """A pool from YAML, JSON or TOML. Arguments beat `PROCPOOL_*`, which beat the file."""
         from procpool.config import read_settings
 
         return cls(**read_settings(path, overrides))

@@ -50,7 +50,8 @@ class MachineStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """`submitted` is the sum of `succeeded`, `failed`, `cancelled`, `pending`, `retrying` and `running`."""
+    """Each submitted job has succeeded, failed or been cancelled, or is pending, retrying or
+    running."""
 
     submitted: int
     succeeded: int

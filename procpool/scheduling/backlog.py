@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from heapq import heapify, heappop, heappush
 from math import inf
+from typing import Any
 
 from procpool.scheduling.gates import Entry, Gate
 from procpool.scheduling.work import Span
@@ -152,9 +153,12 @@ class Backlog:
             self._sweep()
         return gone
 
+    def _heaps(self) -> list[list[Any]]:
+        return [self._ready, self._delayed, *(gate.parked for gate in self._gates)]
+
     def _sweep(self) -> None:
-        for heap in (self._ready, self._delayed, *(gate.parked for gate in self._gates)):
-            heap[:] = [entry for entry in heap if entry[2].tags]  # type: ignore[assignment]
+        for heap in self._heaps():
+            heap[:] = [entry for entry in heap if entry[2].tags]
             heapify(heap)
         for key, queue in self._keys.items():
             self._keys[key] = queue and deque(span for span in queue if span.tags)
@@ -163,5 +167,5 @@ class Backlog:
         """Every span with jobs in it, those behind a key first."""
         for queue in self._keys.values():
             yield from (span for span in queue or () if span.tags)
-        for heap in (self._ready, self._delayed, *(gate.parked for gate in self._gates)):
+        for heap in self._heaps():
             yield from (entry[2] for entry in heap if entry[2].tags)

@@ -273,9 +273,8 @@ class Scheduler:
             self._index = {}
             for span in self.spans():
                 self._note(span)
-        span = self._index.get(tag)
-        self._index = self._index or None
-        return span
+        index, self._index = self._index, self._index or None
+        return index.get(tag)
 
     def _note(self, span: Span) -> None:
         if self._index is not None and type(span.tags) is list:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Source:
-    """Where jobs come from and where their outcomes go: a stream, or `submit` with one set of options.
+    """Where jobs come from and their outcomes go: a stream, or `submit` with some options.
 
     `routines` tell a worker how to run an item: the first with the job's own function, and one more
     for each fallback. The scheduler only compares them.
@@ -42,7 +42,7 @@ class Source:
 
 
 class Span:
-    """Consecutive jobs of one source. `items` go to a worker, and `tags` say which jobs they are."""
+    """Consecutive jobs of one source. `items` go to a worker; `tags` say which jobs they are."""
 
     __slots__ = (
         "doom",

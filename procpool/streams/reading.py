@@ -24,7 +24,7 @@ _NOTHING = object()
 
 
 class Chunk:
-    """Consecutive inputs. Each of `items` is the input itself if it cannot change, or its pickle."""
+    """Consecutive inputs. An item is the input itself if it cannot change, or its pickle."""
 
     def __init__(self, start: int, inputs: Sequence[Any], items: Any) -> None:
         self.start, self.inputs, self.items = start, inputs, items
@@ -134,7 +134,7 @@ class Reader:
         return len(data) if type(data) is bytes else int(vars(data)["weight"])
 
     def _keep_apart(self, each: object, inputs: list[Any], data: bytes) -> None:
-        """A generator may yield one object again, changed. Each result is to show what its job got."""
+        """A generator may yield one object again, changed. A result shows what its job got."""
         here = inputs, len(inputs) - 1, data
         if each is self._previous and self._previous_in and self._previous_in[2] != data:
             for where, offset, pickle in (self._previous_in, here):

@@ -80,7 +80,7 @@ class Control:
         if span and isinstance(span.place, Batch):
             self._supervisor.crew.recall(span.place.slot, monotonic())
             span = scheduler.find(tag)
-        return span and (span, span.tags.index(tag))
+        return (span, span.tags.index(tag)) if span else None
 
     def cancel(self, tag: object) -> None:
         if found := self._locate(tag):

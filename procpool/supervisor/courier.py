@@ -20,7 +20,13 @@ from procpool.wire.pickling import cannot_unpickle
 if TYPE_CHECKING:
     from procpool.wire.channel import Message
 
-_explain = partial(cannot_unpickle, what="the result in the calling process")
+
+def _explain(error: BaseException) -> BaseException:
+    from procpool.wire.failures import frames_of, traceback_of
+
+    # The real frames lead back to this thread's, and would keep other jobs' results alive.
+    error.__traceback__, error.__context__ = traceback_of(frames_of(error)), None
+    return cannot_unpickle(error, "the result in the calling process")
 
 
 class Courier:

@@ -13,7 +13,7 @@ from typing import Any
 
 
 class Bell:
-    """A pipe that wakes a poller. The last reference closes it, as a thread may be about to ring."""
+    """A pipe that wakes a poller. The last reference closes it: a thread may be ringing it."""
 
     def __init__(self) -> None:
         self.descriptor, self._write_end = os.pipe()

@@ -55,7 +55,7 @@ class Supervisor:
         self.stopped = False
         self.crew: Crew
         self._offer: Offer | None = None
-        # Whoever first sets entry 0 decides, atomically: the result thread, or None if closed unused.
+        # Entry 0 is set once, atomically: to the result thread, or to None if closed unused.
         self._threads: dict[int, threading.Thread | None] = {}
         self._linger_until = 0.0
 

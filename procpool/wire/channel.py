@@ -53,7 +53,7 @@ class Channel(_socket.socket):
         self._descriptors: list[int] = []
 
     def write(self, data: bytes | memoryview, descriptor: int | None = None) -> int:
-        """Write what fits, and return how much that was. The descriptor goes with the first byte."""
+        """Write what fits, and return how much. The descriptor goes with the first byte."""
         try:
             if descriptor is None:
                 return self.send(data, _NO_SIGPIPE)

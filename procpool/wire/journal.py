@@ -62,7 +62,8 @@ class Lane:
         self._starts, self._durations = starts, durations
         self.head, self.head_floats = self._head_bytes.cast("q"), self._head_bytes.cast("d")
         self.ints, self.floats = slots.cast("q"), slots.cast("d")
-        self.starts, self.durations = starts.cast("d"), durations.cast("d")
+        self.starts: memoryview[Any] = starts.cast("d")
+        self.durations: memoryview[Any] = durations.cast("d")
 
     def clear(self, count: int, timed: bool) -> None:
         """The worker, before a batch of `count` jobs."""

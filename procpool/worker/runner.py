@@ -129,7 +129,7 @@ class Runner:
         kwargs = _NO_KEYWORDS
         what = "the function"
         try:
-            function = None if parcel_id is None else open_parcel(parcel_id)
+            function: Any = None if parcel_id is None else open_parcel(parcel_id)
             if mode == CALL:
                 code, data = item
                 if code and function is None:

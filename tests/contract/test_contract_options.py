@@ -35,7 +35,15 @@ def test_higher_priority_overtakes_and_equals_keep_their_order(make_pool, gate, 
     gate.release()
     for job in jobs:
         job.result()
-    assert notes(tmp_path / "ran") == ["top", "high0", "high1", "normal0", "normal1", "normal2", "low"]
+    assert notes(tmp_path / "ran") == [
+        "top",
+        "high0",
+        "high1",
+        "normal0",
+        "normal1",
+        "normal2",
+        "low",
+    ]
 
 
 @pytest.mark.parametrize("how", [None, segfault], ids=["exception", "crash"])
@@ -45,7 +53,11 @@ def test_a_failed_attempt_is_retried(pool, tmp_path, how):
 
 
 def test_the_final_error_shows_the_earlier_attempts(pool, tmp_path):
-    error = pool.options(retry=Retry(2, delay="1ms")).submit(fail_until, tmp_path / "ran", 9).exception()
+    error = (
+        pool.options(retry=Retry(2, delay="1ms"))
+        .submit(fail_until, tmp_path / "ran", 9)
+        .exception()
+    )
     assert str(error) == "attempt 3"
     assert error.__notes__ == [f"Attempt {n} failed with OSError: attempt {n}" for n in (1, 2)]
 
@@ -69,7 +81,9 @@ def test_retries_in_a_batch_touch_only_the_failed_items(pool, tmp_path):
         return x if x % 100 else (fail_until(tmp_path / str(x), 2), x)[1]
 
     results = list(pool.results(work, range(2000), retry=1))
-    assert [(r.value, r.attempts) for r in results] == [(x, 1 if x % 100 else 2) for x in range(2000)]
+    assert [(r.value, r.attempts) for r in results] == [
+        (x, 1 if x % 100 else 2) for x in range(2000)
+    ]
 
 
 def test_fallbacks_are_tried_in_turn_with_the_same_arguments(pool):
@@ -91,7 +105,9 @@ def test_restart_on_replaces_the_worker_before_the_next_job(make_pool):
 
 
 def test_a_time_limit_fails_one_item(pool, gate):
-    results = list(pool.results(lambda x: hold(gate.folder) if x == 50 else x, range(100), time_limit=1))
+    results = list(
+        pool.results(lambda x: hold(gate.folder) if x == 50 else x, range(100), time_limit=1)
+    )
     [failed] = [result for result in results if not result.ok]
     assert failed.input == 50 and isinstance(failed.error, procpool.TimeLimitExceeded)
 
@@ -136,6 +152,10 @@ def test_the_call_beats_the_decorator_which_beats_the_pool(make_pool, tmp_path):
         pool.options(retry=None, name="call").submit(decorated, tmp_path / "c"),
     ]
     assert all(isinstance(job.exception(), OSError) for job in jobs)
-    assert [(job.name, job.attempts) for job in jobs] == [("pool", 6), ("decorated", 2), ("call", 1)]
+    assert [(job.name, job.attempts) for job in jobs] == [
+        ("pool", 6),
+        ("decorated", 2),
+        ("call", 1),
+    ]
     with pytest.raises(OSError, match="attempt 1"):
         decorated(tmp_path / "d")

@@ -75,7 +75,9 @@ def test_a_crash_costs_one_item(pool, tmp_path):
 
 
 def test_nothing_waits_behind_a_slow_batch_mate(pool, gate):
-    stream = pool.imap(lambda x: hold(gate.folder, x) if x == 5000 else x, range(10_000), ordered=False)
+    stream = pool.imap(
+        lambda x: hold(gate.folder, x) if x == 5000 else x, range(10_000), ordered=False
+    )
     assert sorted(itertools.islice(stream, 9999)) == [x for x in range(10_000) if x != 5000]
     gate.release()
     assert list(stream) == [5000]
@@ -166,7 +168,9 @@ def test_progress_counts_jobs_and_failures(pool, capsys):
 
 def test_a_checkpoint_replays(pool, tmp_path):
     def run():
-        return [(r.value, r.cached) for r in pool.results(double, range(5), checkpoint=tmp_path / "db")]
+        return [
+            (r.value, r.cached) for r in pool.results(double, range(5), checkpoint=tmp_path / "db")
+        ]
 
     assert run() == [(2 * x, False) for x in range(5)]
     assert run() == [(2 * x, True) for x in range(5)]

@@ -1,0 +1,72 @@
+"""The scheduling core with pretend workers and a given clock."""
+
+from procpool.options import JobOptions
+from procpool.scheduling.pace import Pace
+from procpool.scheduling.roster import Roster
+from procpool.scheduling.scheduler import Scheduler
+from procpool.scheduling.work import Outcome, Source, Span
+
+
+class Simulation:
+    def __init__(self, minimum=1, maximum=None, random=lambda: 0.5, **roster):
+        self.now = 0.0
+        self.roster = Roster(**roster)
+        self.scheduler = Scheduler(self.roster, random)
+        self.pace = Pace()
+        self.count = 0
+        self.roster.resize(minimum, minimum if maximum is None else maximum, self.now)
+        self.change_crew()
+
+    def change_crew(self):
+        while self.roster.changed:
+            new, dismissed = self.roster.changes()
+            for slot in dismissed:
+                self.scheduler.lose(slot, self.now)
+            for slot in new:
+                slot.ready = True
+                self.roster.update(slot, self.now)
+
+    def add(self, count=1, *, stream=False, workers=None, **given):
+        """Jobs are numbered from 0, and each is its own item and tag."""
+        options = JobOptions(**given)
+        source = Source(options, tuple(range(1 + len(options.fallback))), self.pace)
+        source.not_before, source.max_workers = self.now + (options.delay or 0), workers
+        numbers = range(self.count, self.count + count)
+        self.count += count
+        self.scheduler.add(
+            Span(source, list(numbers), numbers if stream else list(numbers)), self.now
+        )
+        return numbers
+
+    def plan(self):
+        batches = self.scheduler.plan(self.now)
+        self.change_crew()
+        return batches + self.scheduler.plan(self.now)
+
+    def report(self, batch, count, failing=()):
+        tags = jobs_in(batch)[:count]
+        errors = {offset: OSError(tag) for offset, tag in enumerate(tags) if tag in failing}
+        self.scheduler.report(batch, Outcome(tags, errors, pid=1), self.now)
+
+    def finish(self, batch, failing=()):
+        self.scheduler.started(batch, self.now)
+        self.report(batch, len(jobs_in(batch)), failing)
+        self.scheduler.close(batch, self.now)
+
+    def starts(self, failing=()):
+        """Run everything, with jobs that take no time. Returns (time, job) for each attempt."""
+        started = []
+        while self.scheduler.unfinished:
+            batches = self.plan()
+            for batch in batches:
+                started += [(self.now, tag) for tag in jobs_in(batch)]
+                self.finish(batch, failing)
+            if not batches:
+                due = self.scheduler.next_change(self.now)
+                assert self.now < due < float("inf"), "jobs are waiting for nothing"
+                self.now = due
+        return started
+
+
+def jobs_in(batch):
+    return [tag for span in batch.spans for tag in span.tags]
