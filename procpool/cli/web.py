@@ -1,0 +1,37 @@
+"""`procpool queue web`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from procpool.cli.group import Refusal
+from procpool.cli.queue.common import answer, json_flag, with_queue
+from procpool.queue import Queue
+from procpool.web import serve
+
+
+@click.command()
+@with_queue()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The port on 127.0.0.1. Default: a free one.",
+)
+@json_flag
+def web(jobs: Queue, port: int, as_json: bool) -> None:
+    """Serve a dashboard on loopback, and print its address.
+
+    The address holds a token: a random one, or that in PROCPOOL_WEB_TOKEN.
+    """
+    try:
+        dashboard = serve(jobs, port=port, token=os.environ.get("PROCPOOL_WEB_TOKEN"))
+    except OSError as error:
+        raise Refusal(f"cannot listen on port {port}: {error.strerror}") from error
+    with dashboard:
+        answer(as_json, {"url": dashboard.url}, f"Dashboard: {dashboard.url}")
+        dashboard.wait()
+    raise Refusal("the dashboard's server failed")
