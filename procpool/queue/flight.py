@@ -6,16 +6,17 @@ milliseconds' worth beyond its workers. Those that do not start soon go back for
 
 from __future__ import annotations
 
-import concurrent.futures
 import functools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from procpool import Job, JobResult, Pool
 from procpool.errors import JobKilled, WorkerStartError
 from procpool.queue import call, outcomes
 from procpool.queue.claiming import Claim
@@ -23,17 +24,16 @@ from procpool.queue.encoding import loads
 from procpool.queue.outcomes import Outcome
 from procpool.queue.reading import short_name
 
-if TYPE_CHECKING:
-    from procpool import Job, Pool
-
 WORK_AHEAD = 0.015
 MOST_AHEAD = 500
 PATIENCE = 0.04
 GATHER_TIME = 0.01
+END_TIME = 5.0
 
 
 class _Entry(msgspec.Struct, gc=False):
     claim: Claim
+    job: Job[call.Reply]
     launched: float
     start_on_record: bool
     killed: bool = False
@@ -49,9 +49,24 @@ class Flight:
         self._ahead = 0
         self._last_finish = 0.0
         self._lock = threading.Lock()
-        self._entries: dict[Job[Any], _Entry] = {}
-        self._done: SimpleQueue[tuple[Job[Any], float]] = SimpleQueue()
+        self._entries: dict[str, _Entry] = {}
+        self._done: SimpleQueue[tuple[JobResult, float]] = SimpleQueue()
         self._submitter = functools.lru_cache(256)(self._make_submitter)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        def listen() -> None:
+            for result in results:
+                self._done.put((result, time.monotonic()))
+
+        results = self._pool.subscribe()
+        listener = threading.Thread(target=listen, name="procpool-queue", daemon=True)
+        listener.start()
+        try:
+            yield
+        finally:
+            results.close()
+            listener.join()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -78,8 +93,7 @@ class Flight:
                     refused.append(Outcome(claim, outcomes.failed(claim, error), error))
                     continue
                 job = submit(claim.args, claim.kwargs, lease_end)
-                self._entries[job] = _Entry(claim, now, place < on_record)
-                job.add_done_callback(self._note_done)
+                self._entries[job.id] = _Entry(claim, job, now, place < on_record)
         return refused
 
     def gather(self, timeout: float) -> list[Outcome]:
@@ -90,11 +104,11 @@ class Flight:
         while True:
             wait = 0.0 if len(gathered) >= max(enough, 1) else deadline - time.monotonic()
             try:
-                job, ended = self._done.get(timeout=max(wait, 0.0))
+                result, ended = self._done.get(timeout=max(wait, 0.0))
             except Empty:
                 break
-            gathered.append(self._outcome(job, ended))
-            del self._entries[job]
+            if entry := self._entries.pop(result.id, None):  # Or it is from an earlier shift.
+                gathered.append(self._outcome(entry, result, ended))
         self._adapt([run for each in gathered if (run := each.change.duration) is not None])
         return gathered
 
@@ -103,36 +117,37 @@ class Flight:
         overdue = time.monotonic() - PATIENCE
         running = []
         # Last first, so that none starts in place of an earlier one.
-        for job, entry in reversed(self._entries.items()):
+        for entry in reversed(self._entries.values()):
             if entry.launched < overdue and not entry.start_on_record:
-                if job.cancel():
+                if entry.job.cancel():
                     self._ahead = 0
-                elif not job.done():
+                elif not entry.job.done():
                     entry.start_on_record = True
                     running.append(entry.claim)
         return running
 
     def cancel_waiting(self) -> None:
-        for job in reversed(list(self._entries)):
-            job.cancel()
+        for entry in reversed(list(self._entries.values())):
+            entry.job.cancel()
 
     def abort(self) -> None:
         """Start nothing more, and kill what is running."""
         with self._lock:
             self.cancel_waiting()
-            for job, entry in list(self._entries.items()):
+            for entry in list(self._entries.values()):
                 entry.killed = True
-                job.kill()
+                entry.job.kill()
 
     def end(self) -> list[Outcome]:
+        """Abort, and wait for every job. Ctrl-C may have landed anywhere, so it has a deadline."""
         self.abort()
-        concurrent.futures.wait(self._entries)
-        return [self._outcome(job, time.monotonic()) for job in self._entries]
+        deadline = time.monotonic() + END_TIME
+        ended = []
+        while self._entries and time.monotonic() < deadline:
+            ended += self.gather(GATHER_TIME)
+        return ended
 
-    def _note_done(self, job: Any) -> None:
-        self._done.put((job, time.monotonic()))
-
-    def _make_submitter(self, function: str, text: str, fallbacks: int) -> Any:
+    def _make_submitter(self, function: str, text: str, fallbacks: int) -> Callable[..., Job[Any]]:
         options = outcomes.parse_options(text)
         view = self._pool.options(
             name=short_name(function),
@@ -143,27 +158,22 @@ class Flight:
         name = loads(text)["fallback"][fallbacks - 1] if fallbacks else function
         return functools.partial(view.submit, call.run, call.Named(name))
 
-    def _outcome(self, job: Job[Any], ended: float) -> Outcome:
-        entry = self._entries[job]
-        claim = entry.claim
-        error = None if job.cancelled() else job.exception()
-        if isinstance(error, WorkerStartError) and job.worker_pid is None:
-            self.failure, error, reply = error, None, None
-        else:
-            reply = None if error is not None or job.cancelled() else job.result()
-        if isinstance(reply, str):
-            change = outcomes.succeeded(claim, reply)
-        elif reply is not None:
-            change = outcomes.postponed(claim, reply)
-        elif error is None:
+    def _outcome(self, entry: _Entry, result: JobResult, ended: float) -> Outcome:
+        claim, reply, error = entry.claim, result.value, result.error
+        if not result.attempts and isinstance(error, WorkerStartError):
+            self.failure = error
+        if not result.attempts or (error is None and reply is None):
             return Outcome(claim, outcomes.handed_back(claim, started=False))
+        if error is None and isinstance(reply, str):
+            change = outcomes.succeeded(claim, reply)
+        elif error is None:
+            change = outcomes.postponed(claim, reply)
         elif entry.killed and isinstance(error, JobKilled):
             change = outcomes.handed_back(claim, started=True)
         else:
             change = outcomes.failed(claim, error)
-        change.duration = job.duration or 0.0
-        change.started = max(ended - change.duration, entry.launched)
-        return Outcome(claim, change, error, job.worker_pid)
+        change.duration, change.started = result.duration, ended - result.duration
+        return Outcome(claim, change, error, result.worker_pid)
 
     def _adapt(self, durations: list[float]) -> None:
         now = time.monotonic()

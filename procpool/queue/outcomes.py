@@ -18,6 +18,7 @@ from procpool.queue.database import Transaction
 from procpool.queue.encoding import dumps, in_chunks, loads, storable
 from procpool.queue.lease import Lease
 from procpool.queue.template import LAST_TIME
+from procpool.wire.pickling import summarise
 
 ERRORS_KEPT = 10
 
@@ -42,7 +43,7 @@ _RECORD = """
 
 
 class Change(msgspec.Struct, omit_defaults=True, gc=False):
-    """New values for a job's row. None is an increment, so writing one twice does no harm.
+    """New values for a job's row. No value is an increment, so writing one twice does no harm.
 
     `started` and `due` are by this machine's monotonic clock.
     """
@@ -89,10 +90,8 @@ def postponed(claim: Claim, delay: float) -> Change:
 
 def failed(claim: Claim, error: BaseException) -> Change:
     attempts = claim.attempts + 1
-    report = traceback.TracebackException.from_exception(error)
-    text = "".join(report.format())
-    report.__notes__ = []
-    summary = storable([*report.format_exception_only()][-1].strip()[:2000])
+    text = "".join(traceback.format_exception(error))
+    summary = storable(summarise(error)[:2000])
     errors = [*loads(claim.errors or "[]"), f"attempt {attempts}: {summary}"]
     change = Change(claim.id, "failed", attempts, claim.fallbacks, error=summary)
     change.errors, change.traceback = dumps(errors[-ERRORS_KEPT:]), storable(_shorten(text))

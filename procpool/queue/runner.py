@@ -45,11 +45,7 @@ def work(
         raise TypeError(f"{name} is stored with each job: give it to options(...).enqueue()")
     for name in pool_options.keys() & _SET_BY_RUNNER:
         raise TypeError(f"a runner sets its pool's {name} itself")
-    if workers is None:
-        from loky import cpu_count
-
-        workers = cpu_count()
-    workers = units.parse_int(workers, "workers", 1)
+    workers = None if workers is None else units.parse_int(workers, "workers", 1)
     queues = [check_text(name, "queue", 100) for name in queues]
 
     with (
@@ -58,7 +54,7 @@ def work(
     ):
         pool.start()
         orders = Orders(
-            workers,
+            pool._max_workers,
             queues,
             seconds,
             burst,
@@ -103,12 +99,14 @@ def _report(on_result: Callable[[JobResult], object], outcome: Outcome) -> None:
     if change.state != "waiting":
         on_result(
             JobResult(
-                id=claim.label or claim.id,
+                id=claim.label or claim.id,  # type: ignore[arg-type]  # What enqueue returned.
                 name=claim.name or short_name(claim.function),
+                index=None,
+                input=None,
                 value=change.result and loads(change.result),
                 error=outcome.error,
                 attempts=change.attempts,
-                duration=change.duration,
+                duration=change.duration or 0.0,
                 worker_pid=outcome.worker_pid,
             )
         )

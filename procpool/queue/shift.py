@@ -61,7 +61,7 @@ class Shift:
 
     def run(self) -> None:
         """Work until told to stop, or in a burst until nothing is left. Raises `LeaseLost`."""
-        with self._lease.kept():
+        with self._lease.kept(), self._flight.listening():
             log.info("runner %s is at work on %s", self._lease.id, self._database.location)
             try:
                 while (pause := self._step()) is not None:

@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import psycopg
 
 
@@ -76,25 +77,29 @@ class Server:
         if self._process:
             return
         flags = [f"--{name}={value}" for name, value in self._settings.items()]
-        log = self._home / "log"
-        with log.open("a") as output:
-            self._process = subprocess.Popen(
-                [self._programs / "postgres", "-D", "data", f"--port={self.port}", *flags],
-                stdout=output,
-                stderr=output,
-                **self._as_owner,
-            )
-        while self._process.poll() is None:
+        command = [self._programs / "postgres", "-D", "data", f"--port={self.port}", *flags]
+        # Not a child, which each test would count as its own leak, but still in this process group.
+        detach = ["sh", "-c", '"$@" >>log 2>&1 & echo $!', "sh"]
+        pid = subprocess.check_output([*detach, *command], **self._as_owner)
+        self._process = psutil.Process(int(pid))
+        while self._is_alive():
             try:
                 psycopg.connect(self.url()).close()
                 return
             except psycopg.OperationalError:
                 time.sleep(0.02)
-        raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+        raise RuntimeError(f"PostgreSQL did not start:\n{(self._home / 'log').read_text()}")
 
     def stop(self):
         """Without a checkpoint or a goodbye, so that the next start is a crash recovery."""
-        if self._process:
+        if self._process and self._is_alive():
             self._process.send_signal(signal.SIGQUIT)
-            self._process.wait()
-            self._process = None
+            while self._is_alive():
+                time.sleep(0.005)
+        self._process = None
+
+    def _is_alive(self):
+        try:
+            return self._process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False

@@ -1,0 +1,1 @@
+"""The durable queue against huey, procrastinate and pgqueuer: `python -m bench.queue`."""

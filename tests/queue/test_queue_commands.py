@@ -1,0 +1,70 @@
+import json
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from procpool.cli import main
+
+
+@pytest.fixture
+def run(db, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def invoke(*args, exit_code=0):
+        result = CliRunner(env={"PROCPOOL_DB": db}).invoke(main, ["queue", *args])
+        assert result.exit_code == exit_code, result.output
+        return json.loads(result.output) if "--json" in args else result.output
+
+    return invoke
+
+
+def test_a_jobs_life_on_the_command_line(run, start_runner):
+    assert run("add", "queue_jobs:echo", "1", "two", '"3"', "-k", "x=[4]") == "1\n"
+    assert run("add", "queue_jobs:fail", "red \x1b[31m", "--retry", "1", "--json") == {"id": 2}
+    later = "add", "queue_jobs:pid", "--delay", "1h", "--queue", "mail", "--unique"
+    assert run(*later) == run(*later) == "3\n"
+
+    runner = start_runner("-j", 1, "--burst", "--json")
+    assert runner.wait() == 0
+    printed = [line for line in runner.messages.read_text().splitlines() if line.startswith("{")]
+    assert [(r["id"], r["ok"]) for r in map(json.loads, printed)] == [(1, True), (2, False)]
+
+    assert run("show", "1", "--json")["result"] == [[1, "two", "3"], {"x": [4]}]
+    status = run("status", "--json")
+    assert [status[key] for key in ("succeeded", "failed", "delayed", "runners")] == [1, 1, 1, []]
+    assert [job["id"] for job in run("delayed", "--json")] == [3]
+    assert [job["id"] for job in run("list", "--limit", "2", "--json")] == [3, 2]
+    assert run("list", "--queue", "mail", "--function", "fail") == "No jobs.\n"
+    assert "delayed    1" in run("status", "--queue", "mail")
+    for shown in (run("show", "2"), run("list", "--state", "failed")):
+        assert r"ValueError: red \x1b[31m" in shown
+
+    assert run("cancel", "3", "1", "--json", exit_code=1) == {"cancelled": [3], "too_late": [1]}
+    assert run("retry-failed", "--queue", "mail", "--json") == {"retried": 0}
+    assert run("clear-failed", "--limit", "0") == "Deleted 0 jobs.\n"
+    assert run("retry-failed", "2") == "Put back 1 job.\n"
+    assert run("prune", "--json") == {"deleted": 0}
+    assert run("prune", "--older-than", "0", "--json") == {"deleted": 2}
+
+
+def test_schedules_on_the_command_line(run):
+    run("every", "10min", "retry-failed", "--queue", "mail", "--as", "again")
+    run("every", "0 3 * * *", "queue_jobs:add", "1", "--name", "sum", "--timezone", "Asia/Tokyo")
+    assert [(s["name"], s["kwargs"]) for s in run("every", "--json")] == [
+        ("again", {"queue": "mail"}),
+        ("queue_jobs:add [1]", {}),
+    ]
+    run("every", "--remove", "again")
+    assert "again" not in run("every")
+    assert "no schedule named 'again'" in run("every", "--remove", "again", exit_code=2)
+
+
+def test_mistakes_get_a_reason_and_no_traceback(run):
+    assert "there is no queue" in run("status", exit_code=2)
+    assert "did you mean 'add'" in run("add", "queue_jobs:ad", exit_code=2)
+    assert "NAME=VALUE" in run("add", "queue_jobs:add", "-k", "a", exit_code=2)
+    assert "there is no job '9'" in run("show", "9", exit_code=2)
+    assert "there is no job ''" in run("clear-failed", "", exit_code=2)
+    assert "older_than must be" in run("prune", "--older-than", "old", exit_code=2)
+    assert "give WHEN and FUNCTION" in run("every", "1h", exit_code=2)
