@@ -160,8 +160,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench.corners", description=__doc__)
     harness.add_choice(parser, "--rows", CASES)
     harness.add_choice(parser, "--sizes", SIZES)
-    parser.add_argument("--repeats", type=harness.positive, default=5)
-    parser.add_argument("--timeout", type=float, default=15, help="seconds for one measurement")
+    harness.add_method(parser, timeout=15)
     args = parser.parse_args()
 
     measured = []

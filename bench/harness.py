@@ -222,3 +222,9 @@ def add_choice(parser, flag, names):
     parser.add_argument(
         flag, nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names)
     )
+
+
+def add_method(parser, timeout):
+    """The options that `compare` takes."""
+    parser.add_argument("--repeats", type=positive, default=5)
+    parser.add_argument("--timeout", type=float, default=timeout, help="seconds for a measurement")

@@ -187,8 +187,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench.race", description=__doc__)
     harness.add_choice(parser, "--rows", ROWS)
     harness.add_choice(parser, "--pools", POOLS)
-    parser.add_argument("--repeats", type=harness.positive, default=5)
-    parser.add_argument("--timeout", type=float, default=5, help="seconds for one measurement")
+    harness.add_method(parser, timeout=5)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
     args = parser.parse_args()
 

@@ -8,6 +8,7 @@ import argparse
 import faulthandler
 import gc
 import os
+import sys
 import threading
 import time
 import traceback
@@ -95,13 +96,14 @@ def play_round(pool, args, random):
 
 def with_all_options(pool, args, random):
     deadline = time.monotonic() + 60 * args.minutes
-    jobs, kills, memory, descriptors = 0, 0, [], []
+    jobs, kills, memory, blocks, descriptors = 0, 0, [], [], []
     while not memory or time.monotonic() < deadline:
         expect_progress()
         more_jobs, more_kills = play_round(pool, args, random)
         jobs, kills = jobs + more_jobs, kills + more_kills
         gc.collect()
         memory.append(ME.memory_info().rss / 1e6)
+        blocks.append(sys.getallocatedblocks())  # Shows a leak too small for malloc's noise.
         descriptors.append(ME.num_fds())
         if len(memory) % FEWEST_ROUNDS == 0:
             harness.progress(f"{jobs:,} jobs, {memory[-1]:.0f} MB, {descriptors[-1]} descriptors")
@@ -109,7 +111,11 @@ def with_all_options(pool, args, random):
     if len(memory) < FEWEST_ROUNDS:
         print(f"It takes {FEWEST_ROUNDS} rounds to judge whether memory and descriptors are flat.")
         return
-    flat = [is_flat("Memory in MB", memory, 10), is_flat("Descriptors", descriptors, 4)]
+    flat = [
+        is_flat("Memory in MB", memory, 10),
+        is_flat("Python's allocations", blocks, 2000),
+        is_flat("Descriptors", descriptors, 4),
+    ]
     require(all(flat), "the supervisor grew")
 
 
