@@ -24,7 +24,7 @@ from procpool.wire import identity
 from procpool.wire.interop import Spawning
 from procpool.wire.parcels import Parcel
 from procpool.wire.pickling import cannot_pickle, pack
-from procpool.wire.world import current_world
+from procpool.wire.world import World, current_world
 
 
 def parcel_of(value: object, what: str) -> Parcel:
@@ -51,7 +51,7 @@ class Engine:
         # Counting the cores takes 60 ms, so until then the default size is one worker.
         self._size = settings.max_workers
         roster.resize(*self._bounds(self._size or 1), monotonic())
-        self._accepted = 0
+        self._accepted = self._generation = 0
         self._accepting = threading.RLock()
         weakref.finalize(self, self.supervisor.close).atexit = False
         if settings.handle_sigterm:
@@ -89,7 +89,9 @@ class Engine:
         if not supervisor.started:
             setup = self._setup()
             supervisor.start(
-                lambda poller: Crew(supervisor.scheduler, poller, supervisor.post, setup)
+                lambda poller: Crew(
+                    supervisor.scheduler, poller, supervisor.post, setup, supervisor.printer
+                )
             )
         self._cap_threads(self.size)
 
@@ -105,8 +107,17 @@ class Engine:
                     raise WorkerStartError(f"{cause}{_advice(error)}") from error
         environment = settings.fixed_environment()
         return Setup(
-            current_world(), environment, initializer, spawning.descriptors, settings.initargs
+            self._world(), environment, initializer, spawning.descriptors, settings.initargs
         )
+
+    def _world(self) -> World:
+        """The caller's world as it is now. After a reload, no worker with the old code sees it."""
+        world, supervisor = current_world(), self.supervisor
+        if world.generation > self._generation:
+            if supervisor.started:
+                supervisor.post(supervisor.control.refresh)
+            self._generation = world.generation
+        return world
 
     def _cap_threads(self, workers: int) -> None:
         caps, supervisor = self.settings.thread_caps(workers), self.supervisor
@@ -150,7 +161,7 @@ class Engine:
         limits = options.time_limit, options.memory_limit
         restart_on = _restart_parcel(cast(Hashable, options.restart_on)) if options.restart_on else None
         timed = timed or limits != (None, None) or options.rate is not None
-        first = Routine(current_world(), function, mode, timed, *limits, restart_on)
+        first = Routine(self._world(), function, mode, timed, *limits, restart_on)
         if not options.fallback:
             return (first,)
         return first, *(

@@ -47,7 +47,7 @@ class Control:
         self._at_end.append(then)
 
     def is_idle(self) -> bool:
-        return not self._supervisor.scheduler.unfinished
+        return not (self._supervisor.scheduler.unfinished or self._supervisor.printer.held)
 
     def is_ready(self) -> bool:
         roster = self._supervisor.scheduler.roster
@@ -175,6 +175,7 @@ class Control:
     def close_stream(self, source: Source, kill: bool) -> None:
         now = monotonic()
         source.closed = True
+        self._supervisor.printer.release(source)
         batches = self._recall(source, now)
         self._withdraw(source, now)
         for batch in batches if kill else ():
@@ -192,6 +193,7 @@ class Control:
         last that started, and returns the index from which to drop."""
         now = monotonic()
         scheduler = self._supervisor.scheduler
+        self._supervisor.printer.release(source)
         batches = self._recall(source, now)
         waiting = [span for span in scheduler.backlog.spans() if span.source is source]
         started = [span for batch in batches for span in batch.spans]
@@ -263,7 +265,7 @@ class Control:
             if not self.finished:
                 self.finished = True
                 scheduler.roster.resize(0, 0, now)
-            if not scheduler.roster.slots:
+            if not scheduler.roster.slots and (self._killing or not self._supervisor.printer.behind):
                 return True
             for slot in self._slots():
                 self._supervisor.crew.wind_up(slot, now, at_once=self._killing is not None)

@@ -14,10 +14,11 @@ from procpool.scheduling.scheduler import Scheduler
 from procpool.scheduling.work import Batch, Outcome, Slot
 from procpool.supervisor import courier, limits, postmortem
 from procpool.supervisor.log import logger, warn
+from procpool.supervisor.printer import Printer
 from procpool.supervisor.process import WorkerProcess
 from procpool.supervisor.routine import Setup
 from procpool.supervisor.watch import Watch
-from procpool.wire.channel import BROKEN, DONE, LARGE_RESULT, READY, SETUP
+from procpool.wire.channel import BROKEN, DONE, LARGE_RESULT, OUTPUT, READY, SETUP
 from procpool.wire.journal import ENDED, SECONDS
 from procpool.wire.pickling import summarise
 from procpool.wire.system import Poller
@@ -40,7 +41,9 @@ class Crew:
         poller: Poller,
         post: Callable[[Callable[[], None]], None],
         setup: Setup,
+        printer: Printer,
     ) -> None:
+        self._printer = printer
         self.crashes = 0
         self.broken: WorkerStartError | None = None
         self.watch = Watch(scheduler, self.recall, self._harvest)
@@ -174,6 +177,8 @@ class Crew:
                 self._on_done(worker, message[2], now)
             elif kind == LARGE_RESULT:
                 courier.keep_large_result(worker, message)
+            elif kind == OUTPUT:
+                self._printer.add(worker, message)
             elif kind == READY:
                 self._on_ready(worker, now)
             elif kind == BROKEN:

@@ -20,6 +20,7 @@ from procpool.supervisor.crew import Crew
 from procpool.supervisor.inbox import Bell, Inbox
 from procpool.supervisor.log import logger
 from procpool.supervisor.offer import Offer
+from procpool.supervisor.printer import Printer
 from procpool.supervisor.tally import Tally
 from procpool.wire.pickling import summarise
 from procpool.wire.system import Poller
@@ -50,6 +51,7 @@ class Supervisor:
         self.scheduler = Scheduler(roster, _random)
         self.inbox, self.callbacks, self.tally = Inbox(), CallbackThread(), Tally(monotonic())
         self.control = Control(self)
+        self.printer = Printer(self.post, self._hand_over)
         self.listeners: list[Callable[[Outcome | None], None]] = []  # None: the pool has ended
         self.refusal: Callable[[], BaseException] | None = None  # why new work is not taken
         self.stopped = False
@@ -174,6 +176,7 @@ class Supervisor:
         if self.wait_until(lambda: self.stopped, timeout):
             if thread := self._threads.get(0):
                 thread.join()
+            self.printer.join(timeout)
             self.callbacks.join(timeout)
 
     # The result thread
@@ -337,9 +340,13 @@ class Supervisor:
             if outcome.span.failures and outcome.errors:
                 _show_earlier_attempts(outcome)
             self.tally.count(outcome, now)
-            for listener in self.listeners:
-                listener(outcome)
-            outcome.span.source.deliver(outcome)
+            if not (self.printer.behind and self.printer.hold(outcome)):
+                self._hand_over(outcome)
+
+    def _hand_over(self, outcome: Outcome) -> None:
+        for listener in self.listeners:
+            listener(outcome)
+        outcome.span.source.deliver(outcome)
 
     def _fail_everything(self, cause: BaseException) -> None:
         """Nothing hangs, even if this thread runs out of memory or has a bug."""
@@ -354,6 +361,7 @@ class Supervisor:
 
     def stop(self) -> None:
         """The last step of the result thread, or all of it for a pool that never started."""
+        self.printer.close()
         self._offer = self.inbox.bell = None
         self.stopped = True
         self._empty_inbox()
@@ -385,6 +393,7 @@ class Supervisor:
         self.inbox, self.callbacks, self.control = Inbox(), CallbackThread(), Control(self)
         self.scheduler = Scheduler(Roster(), _random)
         self._offer, self.stopped, self.listeners = None, True, []
+        self.printer = Printer(self.post, self._hand_over)
         self._threads = {0: None}
 
 

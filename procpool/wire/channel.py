@@ -30,6 +30,10 @@ READY = 4
 BROKEN = 5  # the initializer's pickled error
 DONE = 6  # lane, whether the worker is now exiting
 LARGE_RESULT = 7  # lane, position, and the sizes of parts in a descriptor or else the parts
+OUTPUT = 8  # world, the weight of all output so far, what it is, text or a pickle
+
+# What output is. The first two are descriptors.
+STDOUT, STDERR, LOG_RECORD, WARNING = range(1, 5)
 
 # How an item becomes a call.
 ARGUMENT, ARGUMENTS, STAR, CALL = range(4)

@@ -81,6 +81,10 @@ class Lane:
         fence()
         return self.head[CLAIMED] + 1
 
+    def pause(self, on: bool) -> None:
+        """The worker, to get a turn between two jobs. `stop` sets another byte of the word."""
+        self._head_bytes[8 * STOP + 3] = on
+
     def progress(self) -> tuple[int, int | None]:
         """While the worker lives: how many results are whole, and the job that it is in."""
         ended, begun = self.head[ENDED], self.head[BEGUN]
@@ -136,12 +140,14 @@ class Lane:
 class Journal:
     """Both lanes and the stack, mapped from one file."""
 
-    STACK_AT = 2 * _LANE_SIZE
+    STACK_AT = 2 * _LANE_SIZE + 8
 
     def __init__(self, descriptor: int) -> None:
         self._map = mmap.mmap(descriptor, self.STACK_AT + _STACK_SIZE)
         memory = memoryview(self._map)
         self.lanes = Lane(memory[:_LANE_SIZE]), Lane(memory[_LANE_SIZE:])
+        # How much of the worker's output the caller has shown.
+        self.output_shown = memory[self.STACK_AT - 8 : self.STACK_AT].cast("q")
 
     @classmethod
     def create(cls, descriptor: int) -> Journal:
@@ -159,6 +165,7 @@ class Journal:
     def close(self) -> None:
         for lane in self.lanes:
             lane.release()
+        self.output_shown.release()
         try:
             self._map.close()
         except BufferError:

@@ -16,6 +16,13 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 SIGKILL = 9
 
 
+def directory() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None  # it has been deleted
+
+
 def anonymous_file() -> int:
     """A file with no name, which cannot outlive its descriptors and does not need /dev/shm."""
     if LINUX:

@@ -1,40 +1,68 @@
-"""The caller's working directory, environment and `sys.path`, as they are at one moment."""
+"""The caller's directory, environment, `sys.path`, modules and output, at one moment."""
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from _pickle import dumps
+from weakref import WeakValueDictionary
 
+from procpool.wire import reloads
+from procpool.wire.destination import Destination, current_cell
 from procpool.wire.parcels import Parcel
+from procpool.wire.system import directory
 
+worlds: WeakValueDictionary[int, World] = WeakValueDictionary()  # by id
 
-def directory() -> str | None:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return None  # it has been deleted
-
-
-def _raw_environment() -> object:
-    # Comparing the dict inside os.environ takes 0.5 µs; copying os.environ takes 30.
-    return getattr(os.environ, "_data", os.environ)
+# logging empties this whenever a level changes, so an entry of ours says that none has.
+_level_cache: dict[object, object] = vars(logging.root)["_cache"]
 
 
 class World(Parcel):
     def __init__(self) -> None:
-        self._raw = dict(_raw_environment())  # type: ignore[call-overload]
+        # Comparing the dict inside os.environ takes 0.5 µs; copying os.environ takes 30.
+        self._raw = dict(getattr(os.environ, "_data", os.environ))
         self._directory, self._path = directory(), list(sys.path)
         self.environment = dict(os.environ)
+        self.generation = self._look_at_modules()
+        self._levels = _level_cache.setdefault("procpool", object())
+        self.destination = to = Destination()
+        self._stdout, self._stderr, self._shell = to.stdout, to.stderr, to.shell
         path = [str(entry) for entry in self._path]
-        super().__init__(dumps((self._directory, self.environment, path), 5))
+        super().__init__(dumps((self._directory, self.environment, path, to.for_workers()), 5))
+        worlds[self.id] = self
+
+    def _look_at_modules(self) -> int:
+        last = reloads.last_module()
+        names = reloads.namespace_of(last)
+        spec = names.get("__spec__")
+        generation = reloads.generation()
+        if getattr(self, "generation", generation) == generation:
+            self._last_module, self._last_names, self._last_spec = last, names, spec
+        return generation
 
     def is_current(self) -> bool:
-        return (
-            self._raw == _raw_environment()
-            and self._path == sys.path
-            and self._directory == directory()
-        )
+        """Every `submit` pays for this, so the usual case calls no Python function."""
+        try:
+            return (
+                self._raw == getattr(os.environ, "_data", os.environ)
+                and self._path == sys.path
+                and self._directory == (os.getcwd() if self._directory else directory())
+                and self._stdout is sys.stdout
+                and self._stderr is sys.stderr
+                and self._levels is _level_cache["procpool"]
+                and (not self._shell or self.destination.cell is current_cell(self._shell))
+                and (
+                    (
+                        self._last_module is next(reversed(sys.modules.values()))
+                        and self._last_spec is self._last_names.get("__spec__")
+                    )
+                    or self._look_at_modules() == self.generation
+                )
+            )
+        except (FileNotFoundError, KeyError, RuntimeError):
+            return False  # no directory, a new level, or an import in another thread
 
 
 _latest: World | None = None
@@ -44,6 +72,7 @@ def current_world() -> World:
     """The same object for as long as nothing has changed."""
     global _latest
     world = _latest
-    if world is None or not world.is_current():
+    # `%autoreload` can also be run in the middle of a cell.
+    if world is None or not world.is_current() or reloads.any_patched():
         world = _latest = World()
     return world

@@ -48,11 +48,21 @@ class Runner:
         self._fresh_memory = self._leftover = 0
         self._fence = allocate_lock()
         self._fence.acquire()
+        output.outlet.connect(send, journal, self._pause)
 
     def end_batch_early(self) -> None:
         """Hand back the jobs after this one."""
         if self._running and os.getpid() == self._pid:
             self._lane.head[STOP] = 1
+
+    def _pause(self) -> None:
+        if self._running:
+            self._lane.pause(True)
+
+    def _must_stop(self) -> bool:
+        self._lane.pause(False)
+        output.flush()
+        return bool(self._lane.head[STOP])
 
     def run(
         self, number: int, queued: bool, routine: Routine, pickled: bool, items: Sequence[Any]
@@ -82,7 +92,7 @@ class Runner:
             head[CLAIMED] = position
             release()
             acquire()
-            if head[STOP]:
+            if head[STOP] and self._must_stop():
                 return position
             head[BEGUN] = position
             try:

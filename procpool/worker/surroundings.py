@@ -7,7 +7,8 @@ import sys
 
 from procpool.wire.identity import module_being_imported
 from procpool.wire.parcels import open_parcel
-from procpool.wire.world import directory
+from procpool.wire.system import directory
+from procpool.worker import output
 from procpool.worker.script_globals import ScriptGlobals
 
 TYPE_CHECKING = False
@@ -91,7 +92,8 @@ class Surroundings:
         if world == self._world and sys.path == self._path:
             self._modules = len(sys.modules)
             return
-        start, environment, path = open_parcel(world)
+        start, environment, path, destination = open_parcel(world)
+        output.enter(world, *destination)
         self._note_imports_path()
         self._watching = False
         try:

@@ -1,0 +1,115 @@
+"""The thread that shows jobs' output, so that a slow stream or log handler cannot stall the pool.
+
+A job's output comes down the pipe before its result. While any of a worker's output has yet to be
+shown, that worker's results are held here; limits, kills and other workers' results go on.
+"""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from procpool.scheduling.work import Outcome, Source
+from procpool.wire.destination import Destination
+from procpool.wire.world import worlds
+
+if TYPE_CHECKING:
+    from procpool.supervisor.process import WorkerProcess
+    from procpool.wire.channel import Message
+
+
+class Printer:
+    """All but `_run` and `_show` is for the result thread."""
+
+    def __init__(
+        self, post: Callable[[Callable[[], None]], None], deliver: Callable[[Outcome], None]
+    ) -> None:
+        self.behind: dict[int | None, int] = {}  # by process: its last piece that is not yet shown
+        self.held: deque[tuple[int, Outcome]] = deque()  # each with the piece that it waits for
+        self._post, self._deliver = post, deliver
+        self._queue: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._pieces = 0
+
+    def add(self, worker: WorkerProcess, message: Message) -> None:
+        _, world_id, total, what, content = message
+        world = worlds.get(world_id)  # none for a thread that outlives its job
+        self._pieces = self.behind[worker.pid] = self._pieces + 1
+        shown = partial(self._on_shown, self._pieces, worker, total)
+        piece = world.destination if world else Destination(), what, content, shown
+        if self._thread or self._start():
+            self._queue.put(piece)
+        else:
+            self._show(*piece)
+
+    def _start(self) -> bool:
+        thread = threading.Thread(target=self._run, name="procpool-printer", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            return False  # the interpreter is exiting
+        self._thread = thread
+        return True
+
+    def _run(self) -> None:
+        while piece := self._queue.get():
+            self._show(*piece)
+            del piece
+
+    def _show(self, to: Destination, what: int, content: Any, shown: Callable[[], None]) -> None:
+        try:
+            from procpool.supervisor.showing import show
+
+            to.context.copy().run(show, to, what, content)
+        except BrokenPipeError:
+            pass  # nobody is reading
+        except BaseException:
+            _report_failure()
+        self._post(shown)
+
+    def _on_shown(self, piece: int, worker: WorkerProcess, total: int) -> None:
+        if not worker.hung_up:
+            worker.journal.output_shown[0] = total
+        if self.behind.get(worker.pid) == piece:
+            del self.behind[worker.pid]
+        while self.held and self.held[0][0] <= piece:
+            self._deliver(self.held.popleft()[1])
+
+    def hold(self, outcome: Outcome) -> bool:
+        """Keep an outcome until its output has been shown. False if there is no need."""
+        source = outcome.span.source
+        keeps_order = self.held and outcome.pid and source.options.key is not None
+        if source.closed or not (outcome.pid in self.behind or keeps_order):
+            return False
+        self.held.append((self._pieces, outcome))
+        return True
+
+    def release(self, source: Source | None = None) -> None:
+        """Stop holding the outcomes of a source that is being cut short, or of all."""
+        held, self.held = self.held, deque()
+        for piece, outcome in held:
+            if source is None or outcome.span.source is source:
+                self._deliver(outcome)
+            else:
+                self.held.append((piece, outcome))
+
+    def close(self) -> None:
+        self.release()
+        self._queue.put(None)
+
+    def join(self, timeout: float | None) -> None:
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(timeout)
+
+
+def _report_failure() -> None:
+    """Not by logging, since a handler may be what failed."""
+    try:
+        traceback.print_exc()
+    except Exception:
+        pass

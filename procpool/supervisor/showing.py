@@ -1,0 +1,97 @@
+"""Showing what a job printed, logged or warned of, as if the caller itself had."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+import warnings
+from _pickle import loads
+from typing import Any, TextIO
+
+from procpool.wire.channel import LOG_RECORD, STDOUT, WARNING
+from procpool.wire.destination import Destination
+from procpool.wire.failures import new_exception
+from procpool.wire.handlers import handlers_of
+
+
+def show(destination: Destination, what: int, content: Any) -> None:
+    if what == LOG_RECORD:
+        _log(*loads(content))
+    elif what == WARNING:
+        _warn(destination, *loads(content))
+    elif what == STDOUT:
+        _write(destination.stdout, sys.stdout, content)
+    else:
+        _write(destination.stderr, sys.stderr, content)
+
+
+def _write(then: TextIO | None, now: TextIO | None, text: str) -> None:
+    stream = now if getattr(then, "closed", False) else then
+    if stream is not None:
+        stream.write(text)
+        # ipykernel flushes by itself, in messages few enough for Jupyter's rate limit.
+        if not hasattr(stream, "flush_interval") and hasattr(stream, "flush"):
+            stream.flush()
+
+
+def _log(fields: dict[str, Any], taken: list[object]) -> None:
+    """`taken` describes the worker's own handlers. A module that adds one adds it on both sides."""
+    logger = logging.getLogger(fields["name"])
+    if not logger.isEnabledFor(fields["levelno"]):
+        return
+    if fields["exc_info"]:
+        error = loads(fields["exc_info"])
+        fields["exc_info"] = type(error), error, error.__traceback__
+    record = logging.makeLogRecord(fields)
+    record.relativeCreated = _since_start(record.created)
+    if not taken:
+        logger.handle(record)
+    elif logger.filter(record):
+        for handler, description in handlers_of(logger):
+            if description not in taken and record.levelno >= handler.level:
+                handler.handle(record)
+
+
+def _since_start(created: float) -> float:
+    now = logging.makeLogRecord({})
+    return now.relativeCreated - 1000 * (now.created - created)
+
+
+def _warn(
+    destination: Destination,
+    text: str,
+    ancestry: list[tuple[str, str]],
+    filename: str,
+    line: int,
+    module: str,
+) -> None:
+    category = _category(ancestry)
+    warning: Any = new_exception(category, (text,))
+    registry = destination.warned.setdefault(filename, {})
+    try:
+        warnings.warn_explicit(warning, category, filename, line, module, registry)
+    except Warning:  # an "error" filter, but the job has gone on
+        warnings.showwarning(warning, category, filename, line)
+
+
+def _category(ancestry: list[tuple[str, str]]) -> type[Warning]:
+    """The caller's own class, or a namesake under the nearest base that the caller has imported."""
+    (module, name), base = ancestry[0], Warning
+    for base_module, base_name in ancestry:
+        found: Any = sys.modules.get(base_module)
+        for part in base_name.split("."):
+            found = getattr(found, part, None)
+        if isinstance(found, type) and issubclass(found, Warning):
+            base = found
+            break
+    # A `__str__` of its own would need attributes that have not come.
+    if (base.__module__, base.__qualname__) == (module, name) and base.__str__ is Warning.__str__:
+        return base
+    return _namesake(module, name, base)
+
+
+@functools.cache
+def _namesake(module: str, name: str, base: Any) -> type[Warning]:
+    members = {"__module__": module, "__str__": Warning.__str__}
+    return type(name.rpartition(".")[2], (base,), members)

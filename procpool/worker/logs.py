@@ -1,0 +1,90 @@
+"""Forwarding log records to the caller. This is loaded once a job has imported `logging`."""
+
+from __future__ import annotations
+
+import logging
+from _pickle import dumps
+
+from procpool.wire import identity
+from procpool.wire.channel import LOG_RECORD
+from procpool.wire.handlers import handlers_of
+from procpool.wire.parcels import Call
+from procpool.wire.pickling import SCALARS, describe
+from procpool.worker.output import outlet
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_basic_config = logging.basicConfig
+
+
+class _Forwarder(logging.Handler):
+    def createLock(self) -> None:
+        self.lock = None  # the outlet has its own
+
+    def handle(self, record: logging.LogRecord) -> Any:
+        try:
+            taken = [
+                description
+                for handler, description in handlers_of(logging.getLogger(record.name))
+                if handler is not self and record.levelno >= handler.level
+            ]
+            if outlet.connected:
+                outlet.forward(LOG_RECORD, dumps((_fields(record), taken), 5))
+            elif not taken and logging.lastResort and record.levelno >= logging.lastResort.level:
+                logging.lastResort.handle(record)
+        except Exception:
+            self.handleError(record)
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
+    fields["processName"] = f"procpool-{identity.index}"
+    fields = {name: _portable(value) for name, value in fields.items()}
+    if record.exc_info and (error := record.exc_info[1]) is not None:
+        from procpool.wire.failures import dump_failure
+
+        fields["exc_info"], fields["exc_text"] = dump_failure(error), None
+    return fields
+
+
+def _portable(value: object) -> object:
+    """What came in `extra=` arrives as it is if it can, and otherwise as its repr."""
+    if type(value) in SCALARS:
+        return value
+    from procpool.wire.by_value import ByValuePickler
+    from procpool.wire.failures import load_or
+
+    try:
+        return Call(load_or, ByValuePickler(returning=True).dumps(value), describe(value))
+    except Exception:
+        return describe(value)
+
+
+def _effective_level(logger: logging.Logger | None) -> int:
+    """A record is made if the caller's level or the worker's own wants it.
+
+    Setting the caller's levels would create its loggers before a library could choose their class.
+    """
+    while logger:
+        if levels := [each for each in (logger.level, outlet.levels.get(logger.name)) if each]:
+            return min(levels)
+        logger = logger.parent
+    return logging.NOTSET
+
+
+def _configure(**settings: Any) -> None:
+    """`logging.info` calls `basicConfig`, as some modules do, in case there are no handlers."""
+    if settings and not (outlet.caller_has_handlers and identity.module_being_imported()):
+        _basic_config(**settings)
+
+
+def install() -> None:
+    # Above the root, it is out of reach of whatever resets the root's handlers.
+    logging.root.parent = logging.Logger("caller")
+    logging.root.parent.addHandler(_Forwarder())
+    logging.Logger.getEffectiveLevel = _effective_level  # type: ignore[assignment]
+    logging.basicConfig = _configure
+    outlet.on_new_world = lambda: logging.root.setLevel(logging.root.level)  # clears the caches
+    outlet.on_new_world()
