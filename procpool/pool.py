@@ -174,6 +174,21 @@ class Pool(View, Executor):
         """Libraries that take an executor, Dask among them, read this."""
         return self._engine.size
 
+    def __repr__(self) -> str:
+        supervisor = self._engine.supervisor
+        if supervisor.stopped or not supervisor.started:
+            state = "closed" if supervisor.stopped else "not started"
+        else:
+            scheduler = supervisor.scheduler
+            state = f"workers={len(scheduler.roster.slots)}, unfinished={scheduler.unfinished}"
+        name = self._engine.options.name
+        return f"<{type(self).__name__}{f' {name}' if name else ''}: {state}>"
+
+    def _repr_html_(self) -> str:
+        from procpool.display import stats_table
+
+        return stats_table(repr(self)[1:-1], self.stats())
+
     def __reduce__(self) -> NoReturn:
         raise PicklingError("a pool cannot be sent to a worker; a job may make a pool of its own")
 

@@ -71,6 +71,11 @@ class Stats:
     worker_details: tuple[WorkerStats, ...]
     machine: MachineStats
 
+    def _repr_html_(self) -> str:
+        from procpool.display import stats_table
+
+        return stats_table("Stats", self)
+
     def as_dict(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
         return fields | {"worker_details": list(fields["worker_details"])}
@@ -90,6 +95,8 @@ def take_snapshot(supervisor: Supervisor) -> Stats:
     )
     known = _processes.get(supervisor, {})
     processes, details = {}, []
+    if hasattr(supervisor, "crew") and (measure := supervisor.crew.measure_elsewhere):
+        details, workers = measure(), []
     for index, pid, busy in workers:
         try:
             process = processes[pid] = known.get(pid) or psutil.Process(pid)

@@ -17,6 +17,7 @@ from procpool.scheduling.work import Outcome, Source, Span
 from procpool.streams.reading import Chunk
 from procpool.submission import each_error
 from procpool.wire.channel import ARGUMENTS, STAR
+from procpool.wire.interop import independent
 
 if TYPE_CHECKING:
     from procpool.checkpoint import Checkpoint
@@ -47,7 +48,7 @@ class Feed(Source):
         timed: bool,
         checkpoint: CheckpointLike | None,
     ) -> None:
-        parcel = parcel_of(function, "the function")
+        parcel = parcel_of(independent(function, {}), "the function")
         routines = engine.routines(for_many_jobs(options, "a stream"), parcel, mode, timed)
         super().__init__(options, routines, Pace())
         schedule(self, function)
@@ -64,6 +65,7 @@ class Feed(Source):
         self.uncollected: Uncollected | None = None
 
         self.ledger: Ledger | None = None
+        self.last_replayed = 0  # how many of the last chunk's inputs had stored results
         if checkpoint is not None:
             from procpool.checkpoint import ledger
 
@@ -84,6 +86,7 @@ class Feed(Source):
         stored: dict[int, Any] = {}
         if self.ledger:
             chunk.tickets, stored = self.ledger.look_up(chunk.inputs, chunk.keys)
+            self.last_replayed = len(stored)
         items, chunk.items = chunk.items, None
         if not stored and not chunk.errors:
             self.supervisor.add([self._span(chunk, 0, items)])

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from typing import Any
 
 from tqdm import tqdm
 
+from procpool.wire.reloads import shell
 
-class _Bar(tqdm):  # type: ignore[type-arg]
-    # tqdm would otherwise leave a thread and a named semaphore behind.
-    monitor_interval = 0
-    _lock = threading.RLock()
+
+@functools.cache
+def _without_leftovers(bar: type) -> type:
+    """tqdm would otherwise leave a thread and a named semaphore behind."""
+    return type("Bar", (bar,), {"monitor_interval": 0, "_lock": threading.RLock()})
+
+
+def _bar_class() -> type:
+    if hasattr(shell(), "kernel"):
+        from tqdm import notebook
+
+        if vars(notebook)["IProgress"]:  # ipywidgets is installed
+            return _without_leftovers(notebook.tqdm)
+    return _without_leftovers(tqdm)
 
 
 class Progress:
-    """Shows jobs ended, their rate, the time left and the failures, on standard error."""
+    """Shows jobs ended, their rate, the time left and the failures: as a widget, or on stderr."""
 
     def __init__(self, total: int | None, name: str) -> None:
-        self._bar: Any = _Bar(
+        self._bar: Any = _bar_class()(
             total=total,
             desc=name,
             unit="job",

@@ -265,7 +265,8 @@ class Control:
             if not self.finished:
                 self.finished = True
                 scheduler.roster.resize(0, 0, now)
-            if not scheduler.roster.slots and (self._killing or not self._supervisor.printer.behind):
+            shown = self._killing or not self._supervisor.printer.behind
+            if shown and not scheduler.roster.slots:
                 return True
             for slot in self._slots():
                 self._supervisor.crew.wind_up(slot, now, at_once=self._killing is not None)
@@ -276,6 +277,6 @@ class Control:
 
 def _copy(error: WorkerStartError) -> WorkerStartError:
     """Raising one instance again and again would grow its traceback."""
-    copy = WorkerStartError(*error.args)
+    copy = type(error)(*error.args)
     copy.__cause__ = error.__cause__
     return copy

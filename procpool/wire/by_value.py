@@ -136,6 +136,13 @@ class ByValuePickler(Pickler):
         if not (self._returning or self._main_by_name):
             for each in values:
                 self._make_generators_independent(each)
+            if defaults := function.__defaults__:
+                attributes["__defaults__"] = tuple(
+                    interop.independent(each, self._stand_ins) for each in defaults
+                )
+            if function.__kwdefaults__:
+                attributes["__kwdefaults__"] = dict(function.__kwdefaults__)
+                self._make_generators_independent(attributes["__kwdefaults__"])
 
         # The values are state, set after the function exists, because they may refer back to it.
         skeleton = (
@@ -150,6 +157,4 @@ class ByValuePickler(Pickler):
     def _make_generators_independent(self, values: dict[str, Any]) -> None:
         """Copies of one random generator would all draw the same numbers."""
         for name, value in values.items():
-            if interop.is_random_generator(value):
-                stand_in = Call(interop.independent_copy, value)
-                values[name] = self._stand_ins.setdefault(id(value), stand_in)
+            values[name] = interop.independent(value, self._stand_ins)

@@ -12,7 +12,7 @@ from operator import is_
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
-from procpool.wire import captures
+from procpool.wire import captures, interop
 from procpool.wire.pickling import SCALARS, cannot_pickle, dump_plain, modules_by_value, pack
 from procpool.wire.segments import LARGE
 
@@ -123,7 +123,7 @@ def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
                 return code, data
             if not modules_by_value():
                 return code, pack((args, kwargs))
-        return None, pack((args, kwargs, function))
+        return None, pack((args, kwargs, interop.independent(function, {})))
     except Exception as error:
         parts = {f"argument {index}": value for index, value in enumerate(args, 1)}
         parts |= {f"argument {name!r}": value for name, value in kwargs.items()}

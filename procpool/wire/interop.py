@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import sys
+from types import BuiltinMethodType, MethodType
+
+from procpool.wire import rebuild
+from procpool.wire.parcels import Call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,11 +14,37 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def independent(value: Any, stand_ins: dict[int, Call]) -> Any:
+    """What to pickle for `value`, so that no two copies draw the same random numbers.
+
+    That is itself, unless it is a generator or a method of one. Within one pickle, those that
+    share a generator go on sharing it, by way of `stand_ins`.
+    """
+    is_method = type(value) in (MethodType, BuiltinMethodType)
+    generator = value.__self__ if is_method else value
+    if not is_random_generator(generator):
+        return value
+    if id(generator) not in stand_ins:
+        stand_ins[id(generator)] = _stand_in(generator)
+    stand_in = stand_ins[id(generator)]
+    return Call(getattr, stand_in, value.__name__) if is_method else stand_in
+
+
+def _stand_in(generator: Any) -> Call:
+    # `from random import random` means the module's own generator, which `random.seed` seeds.
+    for module, name in (("random", "_inst"), ("numpy.random.mtrand", "_rand")):
+        if generator is getattr(sys.modules.get(module), name, None):
+            return Call(getattr, Call(rebuild.module, module), name)
+    return Call(independent_copy, generator)
+
+
 def is_random_generator(value: object) -> bool:
     random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
     if random and isinstance(value, random.Random):
         return not isinstance(value, random.SystemRandom)
-    return bool(numpy and isinstance(value, numpy.Generator | numpy.RandomState))
+    return bool(
+        numpy and isinstance(value, numpy.Generator | numpy.RandomState | numpy.BitGenerator)
+    )
 
 
 def independent_copy(generator: Any) -> Any:
@@ -23,6 +53,8 @@ def independent_copy(generator: Any) -> Any:
         return type(generator)(type(generator.bit_generator)())
     if hasattr(generator, "_bit_generator"):
         return type(generator)(type(generator._bit_generator)())
+    if hasattr(generator, "random_raw"):
+        return type(generator)()
     from copy import copy
 
     generator = copy(generator)
