@@ -22,6 +22,7 @@ _BATCHES_AHEAD = 4
 # How far an ordered stream runs on past a slow job, and how much any stream holds.
 _MOST_HELD = 1 << 17
 _MOST_HELD_BYTES = 1 << 27
+_REPLAY_BATCH = 64
 _CLOSING_TIMEOUT = 5.0
 _ENDLESS = 1 << 62
 
@@ -63,6 +64,7 @@ class Flow:
             # The first chunks are small, so that workers start while the rest is read.
             size = 64
             while not self._reader.exhausted and self._reader.count < (window or _ENDLESS):
+                self.engine.admit()
                 self._read(min(size, (window or _ENDLESS) - self._reader.count))
                 size = min(8 * size, MAX_BATCH)
             if self._reader.error:
@@ -74,8 +76,7 @@ class Flow:
     def open(self) -> None:
         """The first step of iterating."""
         self.feed.unwatched = False
-        if self.kills or self._window:
-            lifecycle.stream_opened(self)
+        lifecycle.stream_opened(self)
         if self._wants_progress:
             from procpool.streams.progress import Progress
 
@@ -124,6 +125,7 @@ class Flow:
         return None if self._deadline is None else max(self._deadline - monotonic(), 0)
 
     def _wait(self) -> Outcome | None:
+        self.supervisor.expect_outcome()
         try:
             return self.feed.arrivals.get(timeout=self.time_left())
         except Empty:
@@ -169,6 +171,9 @@ class Flow:
         workers = max(feed.max_workers or self.supervisor.scheduler.roster.maximum, 1)
         batches = workers * feed.pace.size
         fits = max(2 * workers, _MOST_HELD_BYTES // (reader.weight + feed.pace.result_bytes + 1))
+        if feed.ledger:  # Replays teach the pace nothing, of their speed or of their size.
+            batches = max(batches, min(feed.last_replayed, _REPLAY_BATCH))
+            fits = min(fits, max(2 * workers, _BATCHES_AHEAD * feed.ledger.chunk_limit))
         ahead = min(_BATCHES_AHEAD * batches, fits)
         room = ahead - (reader.count - self._arrived - len(feed.in_backoff))
         if not self.holds_everything:
@@ -201,6 +206,8 @@ class Flow:
 
     def cut_short(self) -> None:
         """For a drain, from a signal handler: drop the inputs that have not started."""
+        if not (self.kills or self._window):
+            return  # `Pool.map` has had all of its jobs accepted
         self._cut = True
         feed, control, ordered = self.feed, self.supervisor.control, self.ordered
 
