@@ -31,7 +31,7 @@ def throughput(periods: list[Period], span: int) -> Chart:
     for position, (period, total) in enumerate(zip(periods, totals, strict=True)):
         if total:
             # One failure among millions still gets a visible cap.
-            cap = max(100 * period.failed / top, 1.5) if period.failed else 0
+            cap = max(100 * period.failed / top, 3) if period.failed else 0
             whole = max(100 * total / top, cap, 1)
             tip = f"{period.succeeded:,} succeeded, {period.failed:,} failed"
             bars.append(Bar(position, whole - cap, whole, tip))

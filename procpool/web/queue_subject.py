@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from os.path import basename
 from typing import Any, Literal
 
 from procpool.queue import JobRecord, Queue, UnknownJob
@@ -16,7 +17,7 @@ class QueueSubject:
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self.location = queue.location
+        self.location = queue.location if "://" in queue.location else basename(queue.location)
         self.actions: Mapping[str, Callable[[Any], int]] = {
             "retry": queue.retry_failed,
             "clear": queue.clear_failed,

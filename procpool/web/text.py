@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from procpool.wire.pickling import describe
 
 # A long value is shown with "..." for its middle, which may fall in or before a URL's password.
-_IN_URL = re.compile(r"(://[^\s:/@]{0,256}:)[^\s/]{1,256}(?=@|\.\.\.)")
-_AFTER_CUT = re.compile(r"(\.\.\.)[^\s/]{1,256}(?=@)")
+_IN_URL = re.compile(r"(://[^\s:/@]{0,256}:)(?!\d{1,5}/)\S{1,256}(?=@|\.\.\.)")
+_AFTER_CUT = re.compile(r"(\.\.\.)\S{1,256}(?=@)")
 _BY_NAME = re.compile(r"""(?i)(password(?:=|['"]: ?))(?:'[^'\n]*'|"[^"\n]*"|[^\s&'",)]+)""")
 _UNITS = {"d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3, "µs": 1e-6}
 

@@ -1,0 +1,141 @@
+import gc
+import os
+import re
+import signal
+import subprocess
+import sys
+import weakref
+
+import pytest
+from support import eventually, run_script
+from web_helpers import Client
+from web_jobs import refuse, refuse_tens
+
+from procpool import Retry
+from procpool.web import serve
+from procpool.web.recorder import FAILURES_KEPT
+
+
+@pytest.fixture
+def client(pool):
+    with serve(pool) as dashboard:
+        yield Client(dashboard.url)
+
+
+def listed(page):
+    return re.findall(r'<li data-key="([^"]+)"', page)
+
+
+def test_the_charts_count_every_job_and_the_latest_failures_are_kept(pool, client):
+    failures = [r.id for r in pool.results(refuse_tens, range(20_000)) if not r.ok]
+    stats = client.stats()
+    assert (stats["counts"]["succeeded"], stats["counts"]["failed"]) == (18_000, 2_000)
+    assert stats["submitted"] == 20_000
+    assert "procpool_failed_total 2000.0" in client.get("/metrics").text
+    for span in ["5min", "1h", "24h"]:
+        page = client.get(f"/?span={span}").text.replace(",", "")
+        bars = re.findall(r"<title>(\d+) succeeded (\d+) failed", page)
+        assert [sum(map(int, column)) for column in zip(*bars, strict=True)] == [18_000, 2_000]
+    kept = [id for n in range(0, 70, 10) for id in listed(client.get(f"/?failed={n}").text)]
+    assert len(set(kept) & set(failures)) == len(kept) == FAILURES_KEPT
+
+
+def test_a_failure_shows_its_own_input_and_the_workers_traceback(pool, client):
+    list(pool.results(refuse_tens, range(1, 20), retry=1))
+    page = client.get().text
+    for part in ["refuse_tens(10)", "2 attempts", "ValueError: 10 is round", "raise ValueError("]:
+        assert part in page
+
+
+def test_crashes_and_text_that_cannot_be_encoded_are_shown(pool, client):
+    pool.submit(os._exit, 3).exception()
+    pool.submit(refuse, "file \udcff").exception()
+    page = client.get().text
+    assert "WorkerCrashed" in page
+    assert r"ValueError: file \udcff" in page
+
+
+def test_failures_can_be_cleared_but_not_retried(pool, client):
+    first, second, third = (r.id for r in pool.results(refuse, "abc", key="in turn"))
+    assert client.post(f"/retry?id={first}").status == 404
+    assert client.post(f"/clear?id={second}").status == 200
+    assert listed(client.get().text) == [third, first]
+    assert client.post("/clear-all").text == "Cleared 2 jobs."
+    assert listed(client.get().text) == []
+
+
+def test_delayed_jobs_are_listed_soonest_first_and_can_be_cancelled(pool, client):
+    late, soon = (pool.options(delay=delay).submit(abs, 1) for delay in ["2h", "1h"])
+    again = pool.options(retry=Retry(1, "fixed", delay=50)).submit(refuse, "once")
+    eventually(lambda: pool.stats().retrying)
+    assert listed(client.get().text) == [again.id, soon.id, late.id]
+    assert [client.stats()["counts"][state] for state in ["waiting", "delayed"]] == [0, 3]
+    assert client.post(f"/cancel?id={again.id}").status == 409
+    assert client.post(f"/cancel?id={soon.id}").status == 200
+    assert (soon.cancelled(), late.done()) == (True, False)
+    again.kill()
+    again.exception()
+
+
+def test_a_failed_input_is_let_go_though_nobody_looks(pool, client):
+    given = {"a set"}
+    watched = weakref.ref(given)
+    assert [result.ok for result in pool.results(refuse, [given])] == [False]
+    del given
+    eventually(lambda: (gc.collect(), watched())[1] is None)
+    assert "a set" in client.get().text
+
+
+def test_a_failure_that_nobody_collected_is_still_logged(pool, client, caplog):
+    pool.submit(refuse, "unheard")
+    pool.shutdown()
+    client.get()
+    gc.collect()
+    assert "nobody collected the error" in caplog.text
+
+
+def test_it_outlives_the_pool_and_starts_no_worker(pool, client):
+    assert "No worker is running" in client.get().text
+    assert pool.submit(abs, -1).result() == 1
+    pool.shutdown()
+    assert client.stats()["counts"]["succeeded"] == 1
+    assert client.get().status == 200
+
+
+def test_closing_leaves_the_pool_and_the_signals_as_they_were(pool):
+    pool.start()
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    dashboard = serve(pool)
+    assert Client(dashboard.url).get().status == 200
+    assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
+    dashboard.close()
+    dashboard.close()
+    assert pool.submit(abs, -1).result() == 1
+    assert pool._engine.supervisor.listeners == []
+
+
+def test_a_program_that_never_closes_it_ends_quietly(tmp_path):
+    script = "import procpool.web; p = procpool.Pool(1); procpool.web.serve(p); p.submit(print, 1)"
+    done = run_script(tmp_path, script)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
+def test_run_serves_it_while_the_run_lasts(tmp_path):
+    gate, inputs = tmp_path / "gate", tmp_path / "inputs.jsonl"
+    os.mkfifo(gate)
+    (tmp_path / "job.py").write_text("def read(path):\n    return open(path).read()\n")
+    inputs.write_text('{"path": "gate"}\n')
+    with subprocess.Popen(
+        [sys.executable, "-m", "procpool", "run", "job:read", "--input", inputs, "--web"],
+        cwd=tmp_path,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            client = Client(process.stderr.readline().removeprefix("Dashboard: ").strip())
+            with gate.open("w"):  # returns once the job has opened it too
+                assert client.stats()["counts"]["running"] == 1
+            assert process.wait() == 0
+        finally:
+            process.kill()
