@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import numbers
 import os
@@ -39,13 +40,29 @@ def encode_shown(shown: object) -> str:
         return _encode(f"<{type(shown).__name__}>")
 
 
+def encode_all_shown(rows: list[object]) -> list[str]:
+    """`encode_shown` of each, in one call where that gives the same."""
+    try:
+        text = _ENCODER.encode_lines(rows).decode()
+        if "null" not in text:
+            return text.split("\n")[:-1]
+    except Exception:
+        pass
+    return list(map(encode_shown, rows))
+
+
+def decode(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return json.loads(text)  # It alone takes lone surrogates.
+
+
 def _encode(value: object) -> str:
     try:
         text = _ENCODER.encode(value).decode()
     except UnicodeEncodeError:
         # File names that are not UTF-8 hold lone surrogates, which only escapes can carry.
-        import json
-
         return json.dumps(_name_non_finite(_to_builtins(value)), separators=(",", ":"))
     # msgspec writes NaN and the infinities as null, which would pass for None.
     if "null" in text and value is not None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from procpool.cli.encoding import UNWRITABLE
+from procpool.cli.encoding import UNWRITABLE, encode_all_shown, encode_shown
 from procpool.cli.group import Refusal
-from procpool.cli.inputs.layout import BadRow
+from procpool.cli.inputs.layout import BadRow, Rows
 from procpool.cli.inputs.sources import Source
 from procpool.cli.outputs.destination import Destination
 from procpool.cli.outputs.failure import Failure
@@ -21,15 +21,14 @@ from procpool.streams.reading import IDLE
 
 if TYPE_CHECKING:
     from procpool.result import JobResult
-    from procpool.streams.progress import Progress
 
-TICK = 0.05
+TICK = 0.1
 
 
 class Relay:
     def __init__(self, source: Source, out: Destination, writer: Writer, summary: Summary) -> None:
         self._source, self._out, self._writer, self._summary = source, out, writer, summary
-        self._in_flight: dict[int, object] = {}  # Each row's `input`, by its index in the stream.
+        self._in_flight: dict[int | None, str | BadRow] = {}  # Each row's `input`, by index.
         self._rows_read = 0
         self._total = source.total
         self._input_fault: Refusal | None = None
@@ -44,7 +43,7 @@ class Relay:
             shown, value = take_input(result.index), result.value
             if isinstance(shown, BadRow):
                 failure = Failure.of_row(shown)
-                shown = shown.input
+                shown = encode_shown(shown.input)
             else:
                 summary.cached += result.cached
                 if result.error is not None:
@@ -66,32 +65,27 @@ class Relay:
         return True
 
     @contextmanager
-    def ticking(self, progress: Progress | None) -> Iterator[None]:
-        """Flush and show progress from a thread: a flush for each row would cost more than a small
-        job does, and the loop cannot know that the next result is far off."""
-        stop = threading.Event()
+    def showing_progress(self, name: str) -> Iterator[None]:
+        """From a thread, which costs the loop nothing and goes on while it waits."""
+        from procpool.streams.progress import Progress
 
-        def tick() -> None:
-            self._out.flush()
-            if progress:
+        progress, summary, stop = Progress(self._total, name), self._summary, threading.Event()
+
+        def show() -> None:
+            stopping = False
+            while not stopping:
+                stopping = stop.wait(TICK)
                 progress.total = self._total
-                summary = self._summary
                 progress.update(summary.succeeded + summary.failed, summary.failed)
+            progress.close()
 
-        def keep_ticking() -> None:
-            while not stop.wait(TICK):
-                tick()
-
-        ticker = threading.Thread(target=keep_ticking, name="procpool-output", daemon=True)
-        ticker.start()
+        thread = threading.Thread(target=show, name="procpool-progress", daemon=True)
+        thread.start()
         try:
             yield
         finally:
             stop.set()
-            ticker.join()
-            tick()
-            if progress:
-                progress.close()
+            thread.join()
 
     def _blocks(self) -> Iterator[Iterable[object]]:
         feed = self._source.feed
@@ -101,7 +95,7 @@ class Relay:
                     self._out.check()
                     yield (IDLE,)
                     continue
-                self._in_flight.update(enumerate(rows.inputs, self._rows_read))
+                self._in_flight.update(enumerate(_encode_inputs(rows), self._rows_read))
                 self._rows_read += len(rows.jobs)
                 if feed and (share := feed.share_read()):
                     self._total = round(self._rows_read / share)
@@ -109,3 +103,9 @@ class Relay:
         except Refusal as fault:
             # Raised here, it would end the jobs of the good rows before it.
             self._input_fault = fault
+
+
+def _encode_inputs(rows: Rows) -> Sequence[str | BadRow]:
+    if None not in rows.jobs:
+        return encode_all_shown(rows.inputs)
+    return [row if isinstance(row, BadRow) else encode_shown(row) for row in rows.inputs]

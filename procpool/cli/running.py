@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from typing import Any
 
@@ -30,6 +31,8 @@ _POOL_FLAGS = ("max_workers", "max_tasks_per_child", "threads_per_worker", "drai
 
 
 def execute(request: Request) -> int:
+    # Rows are made by the million and hold no cycles; frequent searches for some are wasted.
+    gc.set_threshold(100_000)
     summary = Summary()
     try:
         with ExitStack() as stack:
@@ -64,7 +67,7 @@ def _run(request: Request, summary: Summary, stack: ExitStack) -> bool:
     except (OSError, TypeError, ValueError) as error:
         raise Refusal(str(error)) from error
     stack.enter_context(pool)
-    out = stack.enter_context(closing(Destination(request.output, stdout)))
+    out = stack.enter_context(Destination(request.output, stdout))
     _protect_inputs(out, request, source, function)
     source.check_start()
     for note in source.notes:
@@ -95,11 +98,9 @@ def _run(request: Request, summary: Summary, stack: ExitStack) -> bool:
         )
     except (TypeError, ValueError) as error:
         raise Refusal(str(error)) from error
-    with_bar = not request.quiet and sys.stderr.isatty()
-    with (
-        relay.ticking(_progress(source.total, job_options["name"]) if with_bar else None),
-        closing(results),
-    ):
+    if not request.quiet and sys.stderr.isatty():
+        stack.enter_context(relay.showing_progress(job_options["name"]))
+    with results:
         complete = relay.write(results, request.fail_fast)
     out.begin()
     return complete
@@ -156,12 +157,7 @@ def _protect_inputs(
     )
 
 
-def _progress(total: int | None, name: str) -> Any:
-    from procpool.streams.progress import Progress
-
-    return Progress(total, name)
-
-
 def _say(request: Request, text: str) -> None:
     if not request.quiet:
-        print(text, file=sys.stderr)
+        with suppress(BrokenPipeError):
+            print(text, file=sys.stderr)

@@ -66,9 +66,9 @@ def as_csv(columns, *results):
     writer = CsvWriter(text, columns, ",")
     for shown, outcome in results:
         if isinstance(outcome, Failure):
-            writer.failure(shown, outcome)
+            writer.failure(encode_shown(shown), outcome)
         else:
-            writer.value(shown, encode_value(outcome))
+            writer.value(encode_shown(shown), encode_value(outcome))
     writer.finish(complete=True)
     return list(csv.reader(io.StringIO(text.getvalue())))
 
@@ -114,7 +114,7 @@ def test_csv_negative_numbers_stay_numbers():
 def test_the_summary_stays_short_however_many_causes_there_are():
     summary = Summary()
     for cause in [*range(5000), 7]:
-        summary.add_failure(cause, Failure("Odd", f"number {cause}", str(cause)))
+        summary.add_failure(str(cause), Failure("Odd", f"number {cause}", str(cause)))
     text = summary.text(None)
     assert text.startswith("2 failed with Odd: number 7\n")
     assert text.count("failed with") == 10

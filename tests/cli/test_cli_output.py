@@ -81,6 +81,10 @@ def test_a_full_disk_is_an_error(cli):
     assert "No space left" in cli.refusal("work:double", 1, "-o", "/dev/full")
 
 
+def test_a_closed_standard_error_costs_only_the_summary(cli):
+    assert cli.values("work:double", 1, preexec_fn=lambda: os.close(2)) == [2]
+
+
 def test_output_is_utf8_in_any_locale(cli):
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert cli.values("builtins:str.upper", input="zoë\n", env=env) == ["ZOË"]

@@ -2,6 +2,7 @@ import json
 import os
 import random
 import re
+import select
 import signal
 import sys
 
@@ -71,6 +72,13 @@ def test_a_signal_ends_a_run_that_waits_for_input(cli, calls, number, status):
     assert json.loads(process.stdout.readline())["value"] == 3
     process.send_signal(number)
     assert process.wait() == status
+
+
+def test_one_ctrl_c_is_enough_when_nobody_reads_the_output(cli):
+    process = cli.start("os:urandom", "--range", "1000000:2000000")
+    assert select.select([process.stdout], [], [], 60)[0]
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
 
 
 def test_a_terminal_shows_progress_and_one_ctrl_c_is_enough(cli, calls):

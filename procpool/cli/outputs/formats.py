@@ -1,15 +1,14 @@
-"""A row for each result, as JSON Lines, CSV or plain text. Values arrive as JSON."""
+"""A row for each result, as JSON Lines, CSV or plain text. Inputs and values arrive as JSON."""
 
 from __future__ import annotations
 
 import csv
-import json
 import os
 import re
 import sys
 from typing import Any, Protocol
 
-from procpool.cli.encoding import encode_shown
+from procpool.cli.encoding import decode, encode_shown
 from procpool.cli.outputs.destination import Destination
 from procpool.cli.outputs.failure import Failure
 
@@ -17,8 +16,8 @@ FORMATS = ("jsonl", "csv", "plain")
 
 
 class Writer(Protocol):
-    def value(self, shown: object, value: str) -> None: ...
-    def failure(self, shown: object, failure: Failure) -> None: ...
+    def value(self, shown: str, value: str) -> None: ...
+    def failure(self, shown: str, failure: Failure) -> None: ...
     def finish(self, complete: bool) -> None: ...
 
 
@@ -33,13 +32,11 @@ class JsonLinesWriter:
     def __init__(self, out: Destination) -> None:
         self._write = out.write
 
-    def value(self, shown: object, value: str) -> None:
-        self._write(f'{{"input":{encode_shown(shown)},"value":{value}}}\n')
+    def value(self, shown: str, value: str) -> None:
+        self._write(f'{{"input":{shown},"value":{value}}}\n')
 
-    def failure(self, shown: object, failure: Failure) -> None:
-        self._write(
-            f'{{"input":{encode_shown(shown)},"error":{encode_shown(failure.as_dict())}}}\n'
-        )
+    def failure(self, shown: str, failure: Failure) -> None:
+        self._write(f'{{"input":{shown},"error":{encode_shown(failure.as_dict())}}}\n')
 
     def finish(self, complete: bool) -> None:
         pass
@@ -51,11 +48,11 @@ class PlainWriter:
     def __init__(self, out: Destination) -> None:
         self._write = out.write
 
-    def value(self, shown: object, value: str) -> None:
+    def value(self, shown: str, value: str) -> None:
         self._write(_unquoted(value) + "\n")
 
-    def failure(self, shown: object, failure: Failure) -> None:
-        print(f"{encode_shown(shown)}: {failure}", file=sys.stderr)
+    def failure(self, shown: str, failure: Failure) -> None:
+        print(f"{shown}: {failure}", file=sys.stderr)
 
     def finish(self, complete: bool) -> None:
         pass
@@ -79,15 +76,15 @@ class CsvWriter:
         self._inputs = columns
         self._values: list[str] | None = None
         self._has_other = False
-        self._held: list[tuple[object, Failure]] | None = []
+        self._held: list[tuple[str, Failure]] | None = []
 
-    def value(self, shown: object, value: str) -> None:
-        decoded = json.loads(value)
+    def value(self, shown: str, value: str) -> None:
+        decoded = decode(value)
         if self._held is not None:
             self._start(shown, decoded)
         self._row(shown, decoded, "")
 
-    def failure(self, shown: object, failure: Failure) -> None:
+    def failure(self, shown: str, failure: Failure) -> None:
         if self._held is None:
             self._row(shown, _NOTHING, str(failure))
             return
@@ -97,15 +94,15 @@ class CsvWriter:
 
     def finish(self, complete: bool) -> None:
         if self._held or (complete and self._held is not None):
-            self._start(self._held[0][0] if self._held else None, None)
+            self._start(self._held[0][0] if self._held else "null", None)
 
-    def _start(self, shown: object, value: object) -> None:
+    def _start(self, shown: str, value: object) -> None:
         held, self._held = self._held or [], None
         if isinstance(value, dict) and value:
             self._values = list(value)
         self._has_other = self._values is not None or self._inputs is None
         if self._inputs is None:
-            self._inputs = list(shown) if isinstance(shown, dict) else ["input"]
+            self._inputs = list(decode(shown)) if shown.startswith("{") else ["input"]
         ours = {"error", "other"} if self._has_other else {"error"}
         taken = ours if self._values else ours | {"value"}
         header = [f"input.{name}" if name in taken else name for name in self._inputs]
@@ -115,7 +112,8 @@ class CsvWriter:
         for earlier, failure in held:
             self.failure(earlier, failure)
 
-    def _row(self, shown: Any, value: Any, error: str) -> None:
+    def _row(self, encoded_input: str, value: Any, error: str) -> None:
+        shown = decode(encoded_input)
         other: dict[str, object] = {}
         columns = self._inputs or []
         if isinstance(shown, dict) and (columns != ["input"] or "input" in shown):
@@ -153,4 +151,4 @@ def _cell(value: object) -> object:
 
 def _unquoted(encoded: str) -> str:
     """JSON, but a string stands for itself."""
-    return str(json.loads(encoded)) if encoded.startswith('"') else encoded
+    return str(decode(encoded)) if encoded.startswith('"') else encoded

@@ -6,7 +6,6 @@ import textwrap
 import time
 from dataclasses import dataclass
 
-from procpool.cli.encoding import encode_shown
 from procpool.cli.outputs.failure import Failure
 
 CAUSES_KEPT = 1000
@@ -17,7 +16,7 @@ LONGEST_QUOTE = 300
 @dataclass
 class _Cause:
     first: Failure
-    first_input: object
+    first_input: str
     count: int = 0
 
 
@@ -27,7 +26,7 @@ class Summary:
         self._causes: dict[tuple[str, str], _Cause] = {}
         self._started = time.monotonic()
 
-    def add_failure(self, shown: object, failure: Failure) -> None:
+    def add_failure(self, shown: str, failure: Failure) -> None:
         self.failed += 1
         key = failure.kind, failure.cause
         if key not in self._causes and len(self._causes) < CAUSES_KEPT:
@@ -50,7 +49,7 @@ class Summary:
 def _describe(cause: _Cause) -> str:
     failure = cause.first
     headline = _clipped(str(failure).partition("\n")[0])
-    details = [f"first input: {_clipped(encode_shown(cause.first_input))}"]
+    details = [f"first input: {_clipped(cause.first_input)}"]
     if more := failure.traceback or failure.message.partition("\n")[2]:
         details.append(more.rstrip())
     return f"{cause.count:,} failed with {headline}\n" + textwrap.indent("\n".join(details), "  ")
