@@ -139,12 +139,12 @@ class Engine:
             self._cap_threads(self._size)
         supervisor.post(apply)
 
-    def reserve_room(self, limit: int) -> None:
-        """Count a submitted job in, unless `max_pending` are waiting."""
-        supervisor = self.supervisor
+    def if_room(self, hand_over: Callable[..., None], *job: object) -> None:
+        """Hand a submitted job over, unless `max_pending` are waiting."""
+        supervisor, limit = self.supervisor, self.settings.max_pending
         with self._accepting:
             # While fewer than that are unfinished, there is no need to ask.
-            if self._accepted - supervisor.tally.submissions_ended >= limit:
+            if limit and self._accepted - supervisor.tally.submissions_ended >= limit:
 
                 def waiting() -> int:
                     unfinished = self._accepted - supervisor.tally.submissions_ended
@@ -152,7 +152,8 @@ class Engine:
 
                 if (supervisor.ask(waiting) or 0) >= limit:
                     raise QueueFull(f"{limit} jobs are already waiting (max_pending={limit})")
-            self._accepted += 1
+            hand_over(*job)
+            self._accepted += 1  # last, or an interrupt would take up room for ever
 
     def routines(
         self, options: JobOptions, function: Parcel | None, mode: int, timed: bool

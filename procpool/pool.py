@@ -151,8 +151,10 @@ class Pool(View, Executor):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind and issubclass(kind, KeyboardInterrupt):
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: object
+    ) -> None:
+        if lifecycle.is_interrupt(error):
             lifecycle.abort(self._engine.supervisor, lifecycle.INTERRUPTED)
         else:
             self.shutdown()

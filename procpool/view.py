@@ -52,14 +52,17 @@ class View:
         else:
             source = self._source_for(fn)
             job = Job(source, source.options.name or name_of(fn))
-        if limit := engine.settings.max_pending:
-            engine.reserve_room(limit)
         try:
             item = pack_call(fn, args, kwargs)
         except PicklingError as error:
-            supervisor.reject(Span(source, [None], [job]), error.with_traceback(None))
+            span = Span(source, [None], [job])
+            engine.if_room(supervisor.reject, span, error.with_traceback(None))
+            return job
+        plain = source.plain and type(item[1]) is bytes
+        if engine.settings.max_pending:
+            engine.if_room(supervisor.submit, source, item, job, plain)
         else:
-            supervisor.submit(source, item, job, source.plain and type(item[1]) is bytes)
+            supervisor.submit(source, item, job, plain)
         return job
 
     def _source_for(self, fn: Callable[..., Any]) -> Submissions:

@@ -15,7 +15,7 @@ from procpool.scheduling.work import Batch, Outcome, Slot
 from procpool.supervisor import courier, limits, postmortem
 from procpool.supervisor.log import logger, warn
 from procpool.supervisor.printer import Printer
-from procpool.supervisor.process import WorkerProcess
+from procpool.supervisor.process import WorkerProcess, launching
 from procpool.supervisor.routine import Setup
 from procpool.supervisor.watch import Watch
 from procpool.wire.channel import BROKEN, DONE, LARGE_RESULT, OUTPUT, READY, SETUP
@@ -34,6 +34,9 @@ _FALSE_STARTS = 100
 
 class Crew:
     """Runs on the result thread alone."""
+
+    read_results = staticmethod(courier.read_results)
+    measure_elsewhere = None
 
     def __init__(
         self,
@@ -59,13 +62,14 @@ class Crew:
 
     def start(self, slot: Slot, now: float) -> None:
         try:
-            worker = slot.worker = WorkerProcess(slot, self._setup, self._poller)
+            with launching:
+                worker = slot.worker = WorkerProcess(slot, self._setup, self._poller)
+                self._by_descriptor[worker.channel_descriptor] = worker
+                self._by_descriptor[worker.exit_descriptor] = worker
         except (OSError, ValueError) as error:
             self._scheduler.lose(slot, now)
             self._strike(4, f"a worker could not be started: {summarise(error)}", error)
             return
-        self._by_descriptor[worker.channel_descriptor] = worker
-        self._by_descriptor[worker.exit_descriptor] = worker
         self._unconfigured.append(worker)
         if self._thread_caps is not None:
             self.cap_threads(self._thread_caps)
@@ -149,7 +153,7 @@ class Crew:
             return 0
         if batch.rate_pending:
             self._scheduler.started(batch, worker.journal.lanes[batch.lane].starts[0] or now)
-        outcome, size = courier.read_results(worker, batch, stop, seconds)
+        outcome, size = self.read_results(worker, batch, stop, seconds)
         self._scheduler.report(batch, outcome, now)
         return size
 

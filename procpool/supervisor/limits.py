@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from procpool.errors import MemoryLimitExceeded, ProcpoolError, TimeLimitExceeded
+from procpool.supervisor.family import Census
 from procpool.supervisor.postmortem import format_stack, with_stack
 from procpool.supervisor.process import WorkerProcess
 from procpool.supervisor.routine import Routine
@@ -26,7 +27,12 @@ def next_look(routine: Routine, started: float | None, now: float) -> float:
 
 
 def breach(
-    worker: WorkerProcess, routine: Routine, started: float, leftover: int, now: float
+    worker: WorkerProcess,
+    routine: Routine,
+    started: float,
+    leftover: int,
+    census: Census,
+    now: float,
 ) -> ProcpoolError | None:
     if routine.time_limit and now - started >= routine.time_limit:
         message = f"the job ran past its time limit of {routine.time_limit:g} s"
@@ -34,18 +40,20 @@ def breach(
     if limit := routine.memory_limit:
         used = system.private_memory(worker.pid) - leftover
         if used <= limit and now - started >= _MEMORY_INTERVAL / 2:
-            used += _memory_of_children(worker, started, limit - used)
+            used += _memory_of_children(worker, census, started, limit - used)
         if used > limit:
             message = f"the job used {format_size(used)}, over its memory limit of"
             return MemoryLimitExceeded(f"{message} {format_size(limit)}", limit, used)
     return None
 
 
-def _memory_of_children(worker: WorkerProcess, job_started: float, allowed: int) -> int:
+def _memory_of_children(
+    worker: WorkerProcess, census: Census, job_started: float, allowed: int
+) -> int:
     import psutil
 
     pids = []
-    for child in worker.descendants():
+    for child in census.descendants(worker.pid):
         try:
             born_after_worker = child.create_time() - psutil.Process(worker.pid).create_time()
         except psutil.Error:

@@ -16,11 +16,12 @@ from procpool.scheduling.scheduler import Scheduler
 from procpool.scheduling.work import Outcome, Source, Span
 from procpool.supervisor.callbacks import CallbackThread
 from procpool.supervisor.control import Control
-from procpool.supervisor.crew import Crew
 from procpool.supervisor.inbox import Bell, Inbox
 from procpool.supervisor.log import logger
 from procpool.supervisor.offer import Offer
 from procpool.supervisor.printer import Printer
+from procpool.supervisor.process import launching
+from procpool.supervisor.staff import Staff
 from procpool.supervisor.tally import Tally
 from procpool.wire.pickling import summarise
 from procpool.wire.system import Poller
@@ -46,6 +47,10 @@ def _closed() -> BaseException:
     return PoolClosed("cannot schedule new futures after shutdown")
 
 
+def _inherited() -> BaseException:
+    return PoolClosed("this pool belongs to the process that forked this one")
+
+
 class Supervisor:
     def __init__(self, roster: Roster) -> None:
         self.scheduler = Scheduler(roster, _random)
@@ -54,8 +59,8 @@ class Supervisor:
         self.printer = Printer(self.post, self._hand_over)
         self.listeners: list[Callable[[Outcome | None], None]] = []  # None: the pool has ended
         self.refusal: Callable[[], BaseException] | None = None  # why new work is not taken
-        self.stopped = False
-        self.crew: Crew
+        self.stopped = self.inherited = False
+        self.crew: Staff
         self._offer: Offer | None = None
         # Entry 0 is set once, atomically: to the result thread, or to None if closed unused.
         self._threads: dict[int, threading.Thread | None] = {}
@@ -67,7 +72,7 @@ class Supervisor:
     def started(self) -> bool:
         return bool(self._threads)
 
-    def start(self, make_crew: Callable[[Poller], Crew]) -> None:
+    def start(self, make_crew: Callable[[Poller], Staff]) -> None:
         thread = threading.Thread(target=self._run, args=[make_crew], name="procpool", daemon=True)
         thread.start()
         self._threads.setdefault(0, thread)
@@ -117,6 +122,12 @@ class Supervisor:
     def reject(self, span: Span, error: BaseException) -> None:
         """A job that has failed before it could be sent."""
         self.post(lambda: self._fail(span, error))
+
+    def expect_outcome(self) -> None:
+        """Before waiting for a job. In a forked child, none will ever end."""
+        if self.inherited:
+            raise _inherited()
+        self.inbox.hurry()
 
     def has_jobs(self) -> bool:
         """Whether any job is in flight, for a signal handler. In doubt, one is."""
@@ -181,16 +192,18 @@ class Supervisor:
 
     # The result thread
 
-    def _run(self, make_crew: Callable[[Poller], Crew]) -> None:
+    def _run(self, make_crew: Callable[[Poller], Staff]) -> None:
         if (
             self._threads.setdefault(0, threading.current_thread())
             is not threading.current_thread()
         ):
             return
         try:
-            self._poller = poller = Poller()
+            with launching:
+                self._poller = poller = Poller()
             try:
-                self.inbox.bell = Bell()
+                with launching:
+                    self.inbox.bell = Bell()
                 poller.register(self.inbox.bell.descriptor, Poller.READ)
                 self.crew = make_crew(poller)
                 try:
@@ -384,9 +397,10 @@ class Supervisor:
 
     def forget_after_fork(self) -> None:
         """In a forked child: let go of the parent's workers, and refuse all use."""
-        self.refusal = lambda: PoolClosed("this pool belongs to the process that forked this one")
+        self.inherited, self.refusal = True, _inherited
         if not self.stopped and hasattr(self, "crew"):
             self.crew.forget_after_fork()
+        if hasattr(self, "_poller"):
             self._poller.close()
         if self.inbox.bell:
             self.inbox.bell.close()

@@ -11,6 +11,7 @@ from procpool.errors import WorkerCrashed
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _OWN_CODE = tuple(os.path.join(_PACKAGE, part, "") for part in ("worker", "wire"))
+_ESCAPE = r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})"  # how faulthandler writes non-ASCII
 
 
 def signal_name(exit_code: int) -> str | None:
@@ -30,8 +31,8 @@ def how_it_ended(exit_code: int) -> str:
 def format_stack(dump: str) -> str | None:
     """`faulthandler`'s dump as a traceback reads: the job's frames, innermost last, with source."""
     lines: list[str] = []
+    dump = re.sub(_ESCAPE, lambda match: match[0].encode().decode("unicode_escape"), dump)
     for file, line, function in re.findall(r'^  File "(.*)", line (\d+) in (.*)$', dump, re.M):
-        file = file.encode().decode("unicode_escape") if "\\" in file else file
         if not file.startswith(_OWN_CODE):
             source = linecache.getline(file, int(line)).strip()
             where = f'  File "{file}", line {line}, in {function}'

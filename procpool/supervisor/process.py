@@ -7,12 +7,14 @@ import os
 import signal
 import subprocess
 import sys
+from _thread import RLock
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from procpool.supervisor import family
 from procpool.supervisor.routine import Setup
 from procpool.wire import system
 from procpool.wire.channel import Channel, frame
@@ -30,6 +32,9 @@ _BOOTSTRAP = (
     "__import__('procpool.worker.main').worker.main.main()"
 )
 
+# Held while descriptors are open that a forked child would not know to close. A fork waits for it.
+launching = RLock()
+
 
 class WorkerProcess:
     def __init__(self, slot: Slot, setup: Setup, poller: system.Poller) -> None:
@@ -41,7 +46,7 @@ class WorkerProcess:
         self.offer: Offer | None = None  # a submitter is writing to it
 
         # Kept by the watch.
-        self.batch_began = 0.0
+        self.batch_began = self.last_read_at = 0.0
         self.check_at = self.kill_at = inf
         self.killed = False
         self.verdict: BaseException | None = None  # the limit that it is killed for
@@ -73,7 +78,7 @@ class WorkerProcess:
             self.pid, self.launched_at = self._process.pid, monotonic()
             with ExitStack() as failing:
                 failing.callback(self._process.wait)
-                failing.callback(self.signal_group, signal.SIGKILL)
+                failing.callback(family.kill_groups, {self.pid})
                 system.arm_lifeline(lifeline, self.pid)
                 self.exit_descriptor = system.exit_descriptor(self._process)
                 failing.pop_all()
@@ -87,6 +92,7 @@ class WorkerProcess:
                 self._poller.modify(self.channel_descriptor, self._poller.READ | self._poller.WRITE)
 
     def on_writable(self) -> None:
+        self.last_read_at = monotonic()
         if self._write():
             self._poller.modify(self.channel_descriptor, self._poller.READ)
 
@@ -119,52 +125,23 @@ class WorkerProcess:
     def dismiss(self) -> None:
         """Have it exit by itself, so that its exit hooks run."""
         self.dismissed = True
-        try:
+        with suppress(OSError):  # it has gone already
             self.channel.shutdown(_socket.SHUT_WR)
-        except OSError:
-            pass  # it has gone already
-
-    def signal_group(self, number: int) -> None:
-        try:
-            os.killpg(self.pid, number)
-        except (ProcessLookupError, PermissionError):
-            pass
 
     def kill(self, number: int = signal.SIGKILL) -> None:
-        """Signal the worker, and kill the programs that its job started."""
-        strays = self._strays() if self.slot.batches else []
+        """Signal the worker, and kill what its job started in other sessions.
+
+        Those can be found only while it lives. `reap` kills the rest.
+        """
+        groups = family.groups_below(self.pid) if self.slot.batches else set()
         if self._process.returncode is None:
-            try:
+            with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
-            except ProcessLookupError:
-                pass
-        for group in strays:
-            try:
-                os.killpg(group, signal.SIGKILL)
-            except (ProcessLookupError, PermissionError):
-                pass
-
-    def descendants(self) -> list[Any]:
-        import psutil
-
-        try:
-            return psutil.Process(self.pid).children(recursive=True)
-        except psutil.Error:
-            return []
-
-    def _strays(self) -> set[int]:
-        """Process groups other than its own that it started, as a shell or `timeout` does."""
-        groups = set()
-        for child in self.descendants():
-            try:
-                groups.add(os.getpgid(child.pid))
-            except ProcessLookupError:
-                pass
-        return groups - {self.pid, os.getpgrp()}
+        family.kill_groups(groups - {self.pid})
 
     def reap(self) -> int:
-        """Once it has ended: end what it left in its group, and return its exit code."""
-        self.signal_group(signal.SIGKILL)
+        """End it and all that is left in its session, and return its exit code."""
+        family.kill_groups({self.pid} | family.groups_in_session(self.pid))
         return self._process.wait()
 
     def close(self) -> None:

@@ -10,13 +10,16 @@ from procpool.errors import TimeLimitExceeded
 from procpool.scheduling.scheduler import Scheduler
 from procpool.scheduling.work import Batch, Slot
 from procpool.supervisor import limits
+from procpool.supervisor.family import Census
+from procpool.supervisor.log import warn
 from procpool.supervisor.process import WorkerProcess
-from procpool.wire.journal import ENDED, LEFTOVER
+from procpool.wire.journal import CLAIMED, ENDED, LEFTOVER
 
 _LONGEST_BATCH = 0.04  # nothing waits longer than this behind a batch-mate
 _SLACK = 0.01
 _STACK_DUMP_GRACE = 0.03
 _SUBMITTER_GRACE = 0.25
+_SILENCE = 10.0  # a worker that takes up no job for so long is stopped, or stuck between jobs
 
 
 class Watch:
@@ -27,6 +30,7 @@ class Watch:
         harvest: Callable[[WorkerProcess, Batch, int, float, float], None],
     ) -> None:
         self.next_check = inf
+        self._census = Census()
         self._scheduler, self._recall, self._harvest = scheduler, recall, harvest
 
     def expect(self, worker: WorkerProcess, batch: Batch, now: float) -> None:
@@ -62,7 +66,7 @@ class Watch:
         due = worker.kill_at
         if worker.slot.batches and not worker.killed:
             batch = worker.slot.batches[0]
-            due = min(due, self._overrun_at(worker))
+            due = min(due, self._overrun_at(worker), now + _SILENCE)
             if batch.routine.time_limit or batch.routine.memory_limit:
                 due = min(due, limits.next_look(batch.routine, started, now))
             if batch.rate_pending:
@@ -103,6 +107,15 @@ class Watch:
             else:
                 worker.kill_at = now
             return None
+        if (
+            lane.head[CLAIMED] < 0
+            and now >= max(worker.batch_began, worker.last_read_at) + _SILENCE
+        ):
+            self._recall(slot, now)
+            if not batch.kept:
+                warn("worker %d, process %d, does not answer; replacing it", slot.index, worker.pid)
+                worker.kill_at = now
+            return None
         if self._overrun_at(worker) <= now:
             self._recall(slot, now)
             finished, _ = lane.progress()
@@ -115,7 +128,8 @@ class Watch:
         if position is None or not batch.routine.timed or not (started := lane.starts[position]):
             return None
         self._scheduler.started(batch, started)
-        if error := limits.breach(worker, batch.routine, started, lane.head[LEFTOVER], now):
+        leftover = lane.head[LEFTOVER]
+        if error := limits.breach(worker, batch.routine, started, leftover, self._census, now):
             self._recall(slot, now)
             if batch.kept == position + 1 and lane.head[ENDED] < 0:
                 self._enforce(worker, error, now)

@@ -45,9 +45,7 @@ def exit_descriptor(process: Popen[bytes]) -> int:
     def wait() -> None:
         process.wait()
         try:
-            os.write(
-                write_end, b"x"
-            )  # a forked child may hold this end too, so closing is not enough
+            os.write(write_end, b"x")  # a forked child may hold this end, so closing is not enough
         except OSError:
             pass
         os.close(write_end)
@@ -80,6 +78,15 @@ def follow_lifeline(read_end: int) -> None:
             os.killpg(0, SIGKILL)
 
         _thread.start_new_thread(follow, ())
+
+
+def process_ids() -> list[int]:
+    """Of every process. Each worker's exit asks, so importing psutil would slow every shutdown."""
+    if LINUX:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    import psutil
+
+    return psutil.pids()
 
 
 def private_memory(pid: int) -> int:

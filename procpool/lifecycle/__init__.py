@@ -1,0 +1,30 @@
+"""What the process's own life means for its pools: exit, fork, Ctrl-C and SIGTERM.
+
+Nothing is installed until a pool is made.
+"""
+
+from __future__ import annotations
+
+from procpool.lifecycle import drain, ending
+from procpool.lifecycle.drain import exit_if_drained, is_draining
+from procpool.lifecycle.ending import INTERRUPTED, abort, finish_at_exit, is_interrupt, join
+from procpool.lifecycle.registry import stream_closed, stream_opened
+from procpool.supervisor.loop import Supervisor
+
+__all__ = [
+    "INTERRUPTED",
+    "abort",
+    "drain_on_sigterm",
+    "exit_if_drained",
+    "finish_at_exit",
+    "is_draining",
+    "is_interrupt",
+    "join",
+    "stream_closed",
+    "stream_opened",
+]
+
+
+def drain_on_sigterm(supervisor: Supervisor, timeout: float) -> None:
+    ending.install_hooks()
+    drain.enlist(supervisor, timeout)

@@ -1,0 +1,155 @@
+"""SIGTERM: take no new work, let accepted jobs finish, and then end the program.
+
+The handler runs between any two lines of the main thread, its own included, so it takes no lock:
+it sets flags and posts to result threads.
+"""
+
+from __future__ import annotations
+
+import _thread
+import signal
+import sys
+import threading
+import time
+import weakref
+from functools import partial
+
+from procpool.errors import PoolClosed
+from procpool.lifecycle.registry import open_streams
+from procpool.supervisor.log import logger
+from procpool.supervisor.loop import Supervisor
+
+_STREAM_GRACE = 1.0  # after drain_timeout, for streams to yield what ended with it
+_MAIN_THREAD_GRACE = 0.25  # for it to take its SystemExit, before jobs are killed regardless
+
+_timeouts: weakref.WeakKeyDictionary[Supervisor, float] = weakref.WeakKeyDictionary()
+_deciding = False
+current: Drain | None = None
+
+
+def _on_main_thread() -> bool:
+    return _thread.get_ident() == threading.main_thread().ident
+
+
+def enlist(supervisor: Supervisor, timeout: float) -> None:
+    if _on_main_thread() and signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _on_sigterm):
+        _timeouts[supervisor] = timeout
+        signal.signal(signal.SIGTERM, _on_sigterm)
+        if current:
+            supervisor.refusal = current.refusal
+
+
+def release_sigterm() -> None:
+    """Remove the handler, if no pool needs it any more."""
+    ours = _on_main_thread() and signal.getsignal(signal.SIGTERM) is _on_sigterm
+    if ours and not current and all(supervisor.stopped for supervisor in list(_timeouts)):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def forget_after_fork() -> None:
+    global current
+    _timeouts.clear()
+    current = None
+    release_sigterm()
+
+
+def is_draining(supervisor: Supervisor) -> bool:
+    return current is not None and supervisor in _timeouts
+
+
+def exit_if_drained(supervisor: Supervisor, leaving_by: type[BaseException] | None) -> None:
+    if current and leaving_by is None and is_draining(supervisor) and _on_main_thread():
+        raise current.refusal()
+
+
+class Drained(SystemExit):
+    """`SystemExit(143)`, which notices whether it is what ends the program."""
+
+    @property
+    def code(self) -> int:  # type: ignore[override]
+        # Only the interpreter, on its way out, asks with no Python code above.
+        if current and sys._getframe().f_back is None:
+            current.ends_the_program = True
+        return 128 + signal.SIGTERM
+
+
+class Drain:
+    def __init__(self, busy: dict[Supervisor, float]) -> None:
+        self.exit_is_owed = True  # the main thread has yet to get its SystemExit
+        self.ends_the_program = self.expired = False
+        self._busy, self._began = busy, time.monotonic()
+
+    def begin(self) -> None:
+        for supervisor in list(_timeouts):
+            supervisor.refusal = self.refusal
+        for stream in open_streams():
+            if stream.supervisor in _timeouts:
+                stream.cut_short()
+        longest = max(self._busy.values())
+        timed = longest < threading.TIMEOUT_MAX and threading.main_thread().is_alive()
+        for supervisor, timeout in self._busy.items():
+            supervisor.post(partial(logger.info, "SIGTERM: draining for up to %g s", timeout))
+            self._kill_jobs(supervisor, _MAIN_THREAD_GRACE if timed and timeout == longest else 0)
+        if timed:
+            _thread.start_new_thread(self._expire, (self._began + longest,))
+
+    def _kill_jobs(self, supervisor: Supervisor, grace: float) -> None:
+        timeout = self._busy[supervisor]
+        reason = f"the drain after SIGTERM took longer than {timeout:g} s"
+        supervisor.post(partial(supervisor.control.kill_at, self._began + timeout + grace, reason))
+
+    def end_jobs(self) -> None:
+        for supervisor in self._busy:
+            self._kill_jobs(supervisor, 0)
+
+    def _expire(self, deadline: float) -> None:
+        time.sleep(max(0, deadline - time.monotonic()))
+        if open_streams():
+            self.end_jobs()
+            time.sleep(_STREAM_GRACE)
+        if self.exit_is_owed and threading.main_thread().is_alive():
+            # The handler ends the jobs, so a main thread that waits for one gets SystemExit first.
+            self.expired = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        else:
+            self.end_jobs()
+
+    def refusal(self) -> BaseException:
+        if not _on_main_thread():
+            return PoolClosed("cannot schedule new futures: the pool is draining after SIGTERM")
+        self.exit_is_owed = False
+        return Drained(128 + signal.SIGTERM)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    global _deciding
+    if current:
+        if current.expired and current.exit_is_owed:
+            error = current.refusal()
+            current.end_jobs()
+            raise error
+    elif not _deciding:
+        _deciding = True
+        try:
+            _drain_or_die()
+        finally:
+            _deciding = False
+
+
+def _drain_or_die() -> None:
+    global current
+    if current:
+        return  # a second signal came between the handler's two tests, and was first
+    streaming = {stream.supervisor for stream in open_streams()}
+    busy = {
+        supervisor: timeout
+        for supervisor, timeout in list(_timeouts.items())
+        if supervisor in streaming or supervisor.has_jobs()
+    }
+    if busy:
+        current = Drain(busy)
+        current.begin()
+    else:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, _on_sigterm)  # still here, as process 1 of a container

@@ -1,0 +1,150 @@
+"""Ending pools: on request, after Ctrl-C, as the program exits, and in a forked child."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+from procpool.errors import PoolClosed
+from procpool.lifecycle import drain, registry
+from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.process import launching
+
+INTERRUPTED = "the program was interrupted"
+
+_CALLBACK_GRACE = 1.0
+
+_exit_hooks: list[Callable[[], None]] = []
+_exiting = False
+
+
+@functools.cache
+def install_hooks() -> None:
+    # A fork during a launch would copy descriptors that no pool knows of yet, and one of them
+    # is a pipe on which `subprocess` waits for every copy to be closed.
+    os.register_at_fork(
+        before=launching.acquire, after_in_parent=launching.release, after_in_child=_after_fork
+    )
+    _renew_exit_hook()
+    try:
+        threading._register_atexit(_before_threads_are_joined)  # type: ignore[attr-defined]
+    except RuntimeError:
+        pass  # they are being joined already
+
+
+def _renew_exit_hook() -> None:
+    """Hooks run in reverse order, and jobs may need what earlier ones would remove."""
+    earlier = _exit_hooks[:]
+    _exit_hooks.append(atexit.register(lambda: _at_exit()))
+    for hook in earlier:
+        atexit.unregister(hook)
+    del _exit_hooks[: len(earlier)]
+
+
+def finish_at_exit(supervisor: Supervisor) -> None:
+    if _exiting:
+        raise PoolClosed("cannot schedule new futures after interpreter shutdown")
+    install_hooks()
+    _renew_exit_hook()
+    supervisor.control.at_end(lambda: registry.running.discard(supervisor))
+    registry.running.add(supervisor)
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether this is Ctrl-C, or what an `except KeyboardInterrupt` block raised instead."""
+    return isinstance(error, KeyboardInterrupt) or isinstance(
+        getattr(error, "__context__", None), KeyboardInterrupt
+    )
+
+
+def join(supervisor: Supervisor) -> None:
+    """Wait for a closed pool to end. Ctrl-C meanwhile kills its jobs."""
+    try:
+        supervisor.join()
+    except KeyboardInterrupt:
+        abort(supervisor, INTERRUPTED)
+        raise
+    drain.release_sigterm()
+
+
+def abort(supervisor: Supervisor, reason: str) -> None:
+    supervisor.post(lambda: supervisor.control.kill_at(0.0, reason))
+    supervisor.close()
+    supervisor.wait_until(lambda: supervisor.stopped)
+    supervisor.join(_CALLBACK_GRACE)
+    drain.release_sigterm()
+
+
+def _abort_all() -> None:
+    for supervisor in list(registry.running):
+        abort(supervisor, INTERRUPTED)
+
+
+def _ending_by_interrupt() -> bool:
+    # At a prompt, the last error is not what ends the program.
+    return not hasattr(sys, "ps1") and is_interrupt(getattr(sys, "last_value", None))
+
+
+def _before_threads_are_joined() -> None:
+    if drain.current:
+        drain.current.exit_is_owed = False
+    if _ending_by_interrupt():
+        _abort_all()  # one of those threads may be waiting for a job
+
+
+def _at_exit() -> None:
+    global _exiting
+    _exiting = True
+    interrupted = _ending_by_interrupt()
+    try:
+        if not interrupted:
+            _finish_all()
+    except KeyboardInterrupt:
+        interrupted = True
+        _end_by(signal.SIGINT)
+    _abort_all()
+    if drain.current and not interrupted:
+        # Python is about to drop its handlers, and a repeat must not stop it from flushing files.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if not drain.current.ends_the_program:
+            _end_by(signal.SIGTERM)
+
+
+def _finish_all() -> None:
+    for stream in registry.open_streams():
+        stream.cut_short()  # nobody is left to read it
+    supervisors = list(registry.running)
+    for supervisor in supervisors:
+        supervisor.close()
+    for supervisor in supervisors:
+        supervisor.join()
+
+
+def _end_by(number: int) -> None:
+    """`sys` is torn down last, so files have been flushed by the time that it lets go of this."""
+    vars(sys)["_procpool_last_word"] = _LastWord(number)
+
+
+class _LastWord:
+    def __init__(self, number: int) -> None:
+        import ctypes
+
+        self._number, self._pid = int(number), os.getpid()
+        self._kill, self._exit = os.kill, os._exit
+        self._set_handler = ctypes.CDLL(None).signal  # by then the `signal` module is gone
+
+    def __del__(self) -> None:
+        self._set_handler(self._number, None)
+        self._kill(self._pid, self._number)
+        self._exit(128 + self._number)  # process 1 of a container outlives the signal
+
+
+def _after_fork() -> None:
+    launching._at_fork_reinit()  # type: ignore[attr-defined]
+    registry.forget_after_fork()
+    drain.forget_after_fork()
