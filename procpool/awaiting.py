@@ -40,7 +40,7 @@ async def start_off_loop(engine: Engine) -> None:
 
 async def await_job(job: Job[T]) -> T:
     wakeup = Wakeup()
-    job._gate.append(wakeup)
+    job._open_gate().append(wakeup)
     try:
         if not job.done():
             await wakeup.future

@@ -1,8 +1,8 @@
 """`Job`: a `Future` that costs almost nothing until someone waits for it.
 
-In place of a `Condition`, a job has a list, its gate. Whoever wants to hear of the job's end
-appends something and then looks whether it has ended; the result thread appends the final state and
-then tells all that it finds. Appending is atomic, so one of the two always sees the other.
+Whoever wants to hear of a job's end appends something to a list, its gate, and then looks whether
+it has ended. The result thread marks it ended, and then tells all that it finds in the gate. One of
+the two always sees the other, so there is no lock, and most jobs never have a gate at all.
 """
 
 from __future__ import annotations
@@ -48,7 +48,8 @@ class Job(Future[T]):
 
     def __init__(self, source: Submissions, name: str) -> None:
         self._source = source
-        self._gate: list[Any] = []
+        self._gate: list[Any] | None = None
+        self._ended: str | None = None  # `_state` follows, once `wait` can be told
         self._state = PENDING
         self._result: Any = None
         self._number = next(_numbers)
@@ -70,10 +71,10 @@ class Job(Future[T]):
         return not self.done() and self in (supervisor.ask(supervisor.control.running) or ())
 
     def done(self) -> bool:
-        return self._final_state() is not None
+        return self._ended is not None
 
     def cancelled(self) -> bool:
-        return self._final_state() is CANCELLED
+        return self._ended is CANCELLED
 
     def cancel(self) -> bool:
         """True means that the job never starts."""
@@ -91,7 +92,7 @@ class Job(Future[T]):
         return not self.done() and bool(supervisor.ask(lambda: supervisor.control.kill(self)))
 
     def result(self, timeout: float | None = None) -> T:
-        if self._state is not FINISHED:
+        if self._ended is not FINISHED:
             self._wait(timeout)
         if self._exception is None:
             return self._result  # type: ignore[no-any-return]
@@ -101,7 +102,7 @@ class Job(Future[T]):
             del self  # or the traceback would hold the job, which holds the exception
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if self._state is not FINISHED:
+        if self._ended is not FINISHED:
             self._wait(timeout)
         if self._uncollected:
             self._uncollected.error = None
@@ -111,7 +112,7 @@ class Job(Future[T]):
         cell = [fn]
         if not self.done():
             self._source.supervisor.callbacks.start()
-            self._gate.append(cell)
+            self._open_gate().append(cell)
         if self.done():
             self._call(cell)
 
@@ -119,27 +120,25 @@ class Job(Future[T]):
         state = "failed" if self._exception is not None else "done" if self.done() else "not done"
         return f"<Job {self.id} {self.name}: {'cancelled' if self.cancelled() else state}>"
 
-    def _final_state(self) -> str | None:
-        if self._state is not PENDING:
-            return self._state
-        gate = self._gate
-        return FINISHED if FINISHED in gate else CANCELLED if CANCELLED in gate else None
+    def _open_gate(self) -> list[Any]:
+        if self._gate is None:
+            self._gate = vars(self).setdefault("_only_gate", [])  # threads may race to make it
+        return self._gate
 
     def _wait(self, timeout: float | None) -> None:
-        lock = allocate_lock()
+        lock, gate = allocate_lock(), self._open_gate()
         lock.acquire()
-        self._gate.append(lock)
+        gate.append(lock)
         try:
-            if self._final_state() is None:
-                self._source.supervisor.expect_outcome()
+            if self._ended is None:
+                self._source.supervisor.inbox.hurry()
                 lock.acquire(
                     True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
                 )
         finally:
-            self._gate.remove(lock)
-        state = self._final_state()
-        if state is not FINISHED:
-            raise CancelledError if state else TimeoutError
+            gate.remove(lock)
+        if self._ended is not FINISHED:
+            raise CancelledError if self._ended else TimeoutError
 
     def _call(self, cell: list[Callable[[Job[T]], object]]) -> None:
         """Both threads may get here with one cell; the one that empties it makes the call."""
@@ -150,11 +149,13 @@ class Job(Future[T]):
         self._source.supervisor.callbacks.guarded(callback, self)
 
     def _watch(self) -> _Watch:
-        gate = self._gate
+        """The first watch in the gate. The final state is put there too, and the order of the two
+        decides whether the watchers are told of the end or find it."""
+        gate = self._open_gate()
         if gate and type(gate[0]) is _Watch:
             return gate[0]
-        if not any(type(entry) is _Watch for entry in gate):
-            gate.append(_Watch())
+        if _Watch not in map(type, gate):
+            gate += [self._ended, _Watch()] if self._ended else [_Watch()]
         for entry in gate[:]:
             if type(entry) is _Watch:
                 return entry
@@ -177,13 +178,16 @@ class Job(Future[T]):
         self._exception, self._attempts = error, attempts
         if error is not None and not collected and not isinstance(error, JobKilled):
             self._uncollected = Uncollected(self._source.label(self), error)
-        state = CANCELLED if error is None else FINISHED
-        self._gate.append(state)
+        self._ended = state = CANCELLED if error is None else FINISHED
         self._announce(state)
 
     def _announce(self, state: str) -> None:
-        entries = self._gate[:]
-        watch = next((each for each in entries if type(each) in (_Watch, str)), None)
+        gate = self._open_gate()
+        gate.append(state)
+        entries = gate[:]
+        for watch in entries:
+            if type(watch) is _Watch or type(watch) is str:
+                break
         callbacks = self._source.supervisor.callbacks
         if type(watch) is not _Watch:
             self._state = state
@@ -193,7 +197,7 @@ class Job(Future[T]):
         for entry in entries:
             if type(entry) is list:
                 callbacks.call(partial(self._call, entry))
-            elif type(entry) not in (_Watch, str):
+            elif type(entry) is not str and type(entry) is not _Watch:
                 entry.release()
 
     def _tell_watchers(self, watch: _Watch, state: str) -> bool:
@@ -216,9 +220,8 @@ class Job(Future[T]):
 def succeed(jobs: Sequence[Job[Any]], values: Sequence[Any]) -> None:
     for job, value in zip(jobs, values, strict=False):
         job._result = value
-        gate = job._gate
-        gate.append(FINISHED)
-        if gate[0] is FINISHED:
+        job._ended = FINISHED
+        if job._gate is None:
             job._state = FINISHED
         else:
             job._announce(FINISHED)

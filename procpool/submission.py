@@ -35,7 +35,7 @@ class Submissions(Source):
         if not (outcome.errors or outcome.cancelled or span.failures):
             succeed(span.tags, outcome.values)
             return
-        heard = bool(self.supervisor.listeners)
+        heard = any(getattr(each, "collects", True) for each in self.supervisor.listeners)
         for offset, job in enumerate(span.tags):
             error = outcome.errors.get(offset)
             if error is not None or outcome.cancelled:

@@ -7,7 +7,7 @@ from math import inf
 from procpool.wire.journal import MAX_BATCH
 
 BATCH_SECONDS = 0.02
-BATCH_BYTES = 1 << 22
+BATCH_BYTES = 1 << 20
 GROWTH = 8
 
 # The last batches of an input shrink so that workers finish together, but not below this.

@@ -12,7 +12,7 @@ from typing import Any
 from procpool.scheduling.pace import BATCH_BYTES
 from procpool.wire.channel import ARGUMENT, ARGUMENTS, STAR
 from procpool.wire.parcels import Parcel
-from procpool.wire.pickling import SCALARS, cannot_pickle, dump_plain, pack
+from procpool.wire.pickling import SCALARS, Packer, cannot_pickle, dump_each_plain, dump_plain, pack
 from procpool.wire.segments import LARGE
 
 # An input that has nothing just now may yield this, so that results are not kept waiting for it.
@@ -20,6 +20,7 @@ IDLE = object()
 
 _READ_SECONDS = 0.005  # then what has been read is sent
 _SAMPLES = 8
+_SMALL, _AT_ONCE = 1024, 2048  # bytes an item, and items
 _NOTHING = object()
 
 
@@ -65,7 +66,7 @@ class Reader:
         self._iterator: Iterator[Any] = (
             iter(first) if len(iterables) == 1 else zip(*iterables, strict=False)
         )
-        self._classes: dict[type, Parcel] = {}
+        self._packer = Packer(lambda kind: Parcel(pack(kind)))  # it asks once for each class
         self._previous: object = _NOTHING
         self._previous_in: tuple[list[Any], int, bytes] | None = None
 
@@ -80,6 +81,9 @@ class Reader:
                 chunk = Chunk(self.count, inputs, inputs)
             elif _cannot_change(inputs):
                 chunk = Chunk(self.count, inputs, list(inputs))
+            elif 0 < self.weight < _SMALL and (pickles := self._dump_at_once(inputs)):
+                chunk = Chunk(self.count, inputs[: len(pickles)], pickles)
+                chunk.pickled = True
             else:
                 chunk = self._capture(iter(inputs), len(inputs))
             end = self.count + len(chunk.inputs)
@@ -89,6 +93,9 @@ class Reader:
             self.weight = chunk.weight = max(chunk.weight, sum(map(_size, sample)) // len(sample))
         self.count += len(chunk.inputs)
         return chunk
+
+    def _dump_at_once(self, inputs: Sequence[Any]) -> list[bytes] | None:
+        return None if self._packer.by_value else dump_each_plain(inputs[:_AT_ONCE])
 
     def _capture(self, source: Iterator[Any], expected: int) -> Chunk:
         inputs: list[Any] = []
@@ -118,10 +125,10 @@ class Reader:
 
     def _pickle(self, each: object, chunk: Chunk, inputs: list[Any]) -> int:
         chunk.pickled = True
-        data = dump_plain(each)
+        data = None if self._packer.by_value else dump_plain(each)
         if data is None or len(data) >= LARGE:
             try:
-                data = pack(each, self._classes)
+                data = self._packer.pack(each)
             except Exception as error:
                 chunk.errors[len(inputs)] = cannot_pickle(error, {"the input": each})
                 data = b""

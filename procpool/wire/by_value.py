@@ -17,7 +17,6 @@ from typing import Any
 
 from procpool.wire import captures, failures, interop, rebuild
 from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
-from procpool.wire.pickling import pack
 
 _CACHED_FUNCTION = type(functools.cache(int))
 _MODULE_NAMES = ("__name__", "__package__", "__path__", "__file__")
@@ -30,6 +29,8 @@ _ATTRIBUTES = (
     "__kwdefaults__",
 )
 
+_Reference = tuple[Any, Parcel | None, object]  # how it reduces, what that needs, and itself
+
 
 @functools.cache
 def _cloudpickle() -> tuple[Callable[[object], Any], dict[type, Callable[[Any], Any]]]:
@@ -41,13 +42,13 @@ def _cloudpickle() -> tuple[Callable[[object], Any], dict[type, Callable[[Any], 
 
 
 class ByValuePickler(Pickler):
-    """Good for one dump. `returning` is for a worker's results."""
+    """`returning` is for a worker's results."""
 
     def __init__(
         self,
         on_buffer: Callable[[PickleBuffer], bool] | None = None,
         *,
-        class_parcels: dict[type, Parcel] | None = None,
+        class_parcel: Callable[[type], Parcel | None] | None = None,
         returning: bool = False,
         main_by_name: bool = False,
     ) -> None:
@@ -55,22 +56,43 @@ class ByValuePickler(Pickler):
         super().__init__(self._file, 5, buffer_callback=on_buffer)
         self.needs: list[Parcel] = []
         self.classes: list[type] = []
-        self._class_parcels = class_parcels
+        self._class_parcel = class_parcel
+        # What was decided for earlier values, which saves most of the time for each later one.
+        self._ordinary: set[type] = {BuiltinFunctionType, Call}
+        self._references: dict[int, _Reference] = {}
         self._returning, self._main_by_name = returning, main_by_name
         self._stand_ins: dict[int, Call] = {}
 
     def dumps(self, value: object) -> bytes:
-        self.dump(value)
-        return self._file.getvalue()
+        try:
+            self.dump(value)
+            return self._file.getvalue()
+        finally:
+            self._file.seek(0)
+            self._file.truncate()
+            self.clear_memo()
+            self._stand_ins.clear()
+
+    def take_needs(self) -> tuple[list[Parcel], list[type]]:
+        """The parcels and the classes that the last pickle depends on."""
+        taken = self.needs, self.classes
+        self.needs, self.classes = [], []
+        return taken
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is FunctionType:
-            return NotImplemented if self._goes_by_name(value) else self._reduce_function(value)
-        if kind is BuiltinFunctionType or kind is Call:
+        if kind in self._ordinary:
             return NotImplemented
-        if issubclass(kind, type):
-            return NotImplemented if self._goes_by_name(value) else self._reduce_class(value)
+        if kind is FunctionType or issubclass(kind, type):
+            reference = self._references.get(id(value)) or self._refer_to(value)
+            if reference is None:
+                return (self._reduce_function if kind is FunctionType else self._reduce_class)(
+                    value
+                )
+            reduced, parcel, _ = reference
+            if parcel:
+                self.needs.append(parcel)
+            return reduced
         if kind is ModuleType and captures.module_is_importable(value.__name__):
             return rebuild.module, (value.__name__,)
         if kind is Shared:
@@ -82,10 +104,11 @@ class ByValuePickler(Pickler):
             return rebuild.cached_function, (value.__wrapped__, value.cache_parameters())
         if interop.is_from_multiprocessing(kind):
             return interop.reduce(value)
-        if kind.__module__ == "__main__":
-            return NotImplemented
-        reducer = _cloudpickle()[1].get(kind)
-        return reducer(value) if reducer else NotImplemented
+        if kind.__module__ != "__main__" and (reducer := _cloudpickle()[1].get(kind)):
+            return reducer(value)
+        if kind is not _CACHED_FUNCTION:
+            self._ordinary.add(kind)
+        return NotImplemented
 
     def _goes_by_name(self, value: Any) -> bool:
         return (
@@ -99,15 +122,24 @@ class ByValuePickler(Pickler):
         pickler.needs, pickler.classes = self.needs, self.classes
         return pickler.dumps(value)
 
+    def _refer_to(self, value: Any) -> _Reference | None:
+        """For a function or a class that the other side already has."""
+        reduced: Any = NotImplemented
+        parcel = None
+        if not self._goes_by_name(value):
+            if not isinstance(value, type) or value.__module__ == "builtins":
+                return None
+            if self._returning and (token := rebuild.token_if_received(value)):
+                # By value, loading it would overwrite the caller's class with this stale copy.
+                reduced = rebuild.known_class, (token,)
+            elif self._class_parcel and (parcel := self._class_parcel(value)):
+                reduced = open_parcel, (parcel.id,)
+            else:
+                return None
+        reference = self._references[id(value)] = reduced, parcel, value
+        return reference
+
     def _reduce_class(self, kind: type) -> Any:
-        if self._returning and (token := rebuild.token_if_received(kind)):
-            # By value, loading it would overwrite the caller's class with this stale copy.
-            return rebuild.known_class, (token,)
-        if self._class_parcels is not None and kind.__module__ != "builtins":
-            if kind not in self._class_parcels:
-                self._class_parcels[kind] = Parcel(pack(kind))
-            self.needs.append(self._class_parcels[kind])
-            return open_parcel, (self._class_parcels[kind].id,)
         reduced = _cloudpickle()[0](kind)
         if reduced is NotImplemented or len(reduced) == 2 or self._returning or self._main_by_name:
             return reduced

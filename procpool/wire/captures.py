@@ -25,7 +25,7 @@ class CodeFacts:
         self.globals: dict[str, None] = {}
         self.assigned: set[str] = set()
         self.attributes: set[str] = set()
-        self.changes_itself = False
+        self.changes_itself = self.sets_attributes = False
         for nested in _with_nested(code):
             self.attributes.update(nested.co_names)
             for instruction in dis.get_instructions(nested):
@@ -37,7 +37,7 @@ class CodeFacts:
                 elif operation in ("STORE_DEREF", "DELETE_DEREF"):
                     self.changes_itself |= name in code.co_freevars
                 elif operation == "STORE_ATTR":
-                    self.changes_itself = True
+                    self.sets_attributes = True
         self.changes_itself |= bool(self.assigned or self.attributes & _REFLECTION)
 
 

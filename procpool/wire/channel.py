@@ -40,7 +40,8 @@ ARGUMENT, ARGUMENTS, STAR, CALL = range(4)
 
 _NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 _ONE_DESCRIPTOR = _socket.CMSG_SPACE(4)
-_READ_SIZE = 1 << 16
+_SHORT_READ = 1 << 16
+_LONG_READ = 1 << 20
 
 
 def frame(message: Message) -> bytes:
@@ -53,6 +54,7 @@ class Channel(_socket.socket):
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, descriptor)
+        self.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _LONG_READ)
         self._partial = bytearray()
         self._descriptors: list[int] = []
 
@@ -71,7 +73,9 @@ class Channel(_socket.socket):
     def read(self) -> list[Message] | None:
         """Read once, and return the messages that are now whole; None if nothing has arrived."""
         try:
-            data, rights, flags, _ = self.recvmsg(_READ_SIZE, _ONE_DESCRIPTOR)
+            data, rights, flags, _ = self.recvmsg(
+                _LONG_READ if self._partial else _SHORT_READ, _ONE_DESCRIPTOR
+            )
         except BlockingIOError:
             return None
         except ConnectionError:

@@ -12,7 +12,7 @@ import os
 from _pickle import dumps, loads
 from _thread import _local
 from collections.abc import Callable, Iterator
-from types import MemberDescriptorType, TracebackType
+from types import FunctionType, MemberDescriptorType, TracebackType
 
 from procpool.wire.parcels import Call
 from procpool.wire.pickling import SCALARS, describe, summarise
@@ -44,28 +44,23 @@ def frames_of(error: BaseException) -> Frames:
 @functools.lru_cache(256)
 def traceback_of(frames: Frames) -> TracebackType | None:
     """A real traceback, so that whatever prints it finds source lines, a notebook cell's too."""
-    from tblib import Traceback
-
-    tree = None
+    traceback = None
     for file, function, line in reversed(frames):
-        code = {"co_filename": file, "co_name": function}
-        frame = {"f_globals": {}, "f_code": code, "f_lineno": line}
-        tree = {"tb_frame": frame, "tb_lineno": line, "tb_next": tree}
-
-    # A finished generator's frame has no caller, so the traceback keeps none of ours alive.
-    def build() -> Iterator[TracebackType | None]:
-        yield Traceback.from_dict(tree).as_traceback() if tree else None
-
-    [traceback] = build()
-    return _without_columns(traceback)
+        code = _stand_in.__code__.replace(
+            co_filename=file, co_name=function, co_firstlineno=line, co_linetable=_NO_COLUMNS
+        )
+        # A generator's frame has no caller, so the traceback keeps none of ours alive.
+        traceback = TracebackType(traceback, FunctionType(code, {})().gi_frame, 0, line)
+    return traceback
 
 
-def _without_columns(traceback: TracebackType | None) -> TracebackType | None:
-    """The columns are those of tblib's stand-in code, and would be underlined in the source."""
-    if traceback is None:
-        return None
-    rest = _without_columns(traceback.tb_next)
-    return TracebackType(rest, traceback.tb_frame, -1, traceback.tb_lineno)
+def _stand_in() -> Iterator[None]:
+    yield
+
+
+# Each instruction is on the first line, with no columns to underline. (Having no instruction,
+# with a `tb_lasti` of -1, would do as well, but sends IPython into an endless loop.)
+_NO_COLUMNS = b"\xe8\x00" * (len(_stand_in.__code__.co_code) // 2)
 
 
 def reduce_exception(error: BaseException, dump: Callable[[object], bytes]) -> tuple[Any, ...]:

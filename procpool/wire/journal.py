@@ -18,7 +18,6 @@ from __future__ import annotations
 
 import mmap
 import os
-from _pickle import loads
 from _thread import allocate_lock
 
 from procpool.wire.segments import LARGE
@@ -34,8 +33,10 @@ MAX_BATCH = 1 << 14
 CLAIMED, BEGUN, ENDED, STOP, SECONDS, LEFTOVER = range(6)
 _FRESH_HEAD = b"\xff" * 24 + bytes(40)
 
-# Kinds of result. A number is in its job's slot; for a pickle, the slot holds where it lies.
-INT, FLOAT, NONE, FALSE, TRUE, PICKLE, ERROR, SENT, SENT_ERROR = range(9)
+# Kinds of result. A number is in its job's slot; for text or a pickle, the slot holds where
+# it starts and ends; for one that was sent down the pipe, its size.
+INT, FLOAT, NONE, FALSE, TRUE, TEXT, PICKLE, ERROR, SENT, SENT_ERROR = range(10)
+_END = (1 << 32) - 1
 _CONSTANTS = {NONE: None, FALSE: False, TRUE: True}
 
 DATA_SIZE = 8 * LARGE
@@ -104,32 +105,48 @@ class Lane:
         stop: int,
         load_sent: Callable[[int], Any],
         explain: Callable[[BaseException], BaseException],
+        load: Callable[[memoryview], Any],
     ) -> tuple[list[Any], dict[int, BaseException], int]:
         """The values of jobs `start` to `stop`, their errors by offset, and their size in bytes."""
         kinds = self.kinds[start:stop].tobytes()
         first = kinds[0]
-        if first < PICKLE and kinds.count(first) == len(kinds):
-            if first in _CONSTANTS:
-                return [_CONSTANTS[first]] * len(kinds), {}, 0
-            return (self.floats if first else self.ints)[start:stop].tolist(), {}, 0
-        values: list[Any] = self.ints[start:stop].tolist()
+        alike = kinds.count(first) == len(kinds)
+        if alike and first in _CONSTANTS:
+            return [_CONSTANTS[first]] * len(kinds), {}, 0
+        values: list[Any] = (self.floats if alike and first == FLOAT else self.ints)[
+            start:stop
+        ].tolist()
+        if alike and first <= FLOAT:
+            return values, {}, 0
         errors, size, data = {}, 0, self.data
+        if alike and first == TEXT:
+            # Each ends with a NUL, so unless one holds a NUL too, they decode in one step.
+            whole = data[values[0] >> 32 : (values[-1] & _END) - 1]
+            if len(texts := str(whole, "utf-8", "surrogatepass").split("\0")) == len(values):
+                return texts, {}, len(whole)
         for offset, kind in enumerate(kinds):
-            if kind >= PICKLE:
-                place, length = divmod(values[offset], 1 << 40)
-                size += length
-                try:
-                    if kind < SENT:
-                        value = loads(data[place : place + length])
-                    else:
-                        value = load_sent(start + offset)
-                except BaseException as error:
-                    value, kind = explain(error), ERROR
-                if kind in (ERROR, SENT_ERROR):
-                    errors[offset], value = value, None
-                values[offset] = value
-            elif kind:
-                values[offset] = self.floats[start + offset] if kind == FLOAT else _CONSTANTS[kind]
+            if kind < TEXT:
+                if kind:
+                    values[offset] = (
+                        self.floats[start + offset] if kind == FLOAT else _CONSTANTS[kind]
+                    )
+                continue
+            slot = values[offset]
+            try:
+                if kind >= SENT:
+                    size += slot
+                    value = load_sent(start + offset)
+                else:
+                    record = data[slot >> 32 : slot & _END]
+                    size += len(record)
+                    value = (
+                        str(record[:-1], "utf-8", "surrogatepass") if kind == TEXT else load(record)
+                    )
+            except BaseException as error:
+                value, kind = explain(error), ERROR
+            if kind in (ERROR, SENT_ERROR):
+                errors[offset], value = value, None
+            values[offset] = value
         return values, errors, size
 
     def release(self) -> None:

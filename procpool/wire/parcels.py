@@ -15,16 +15,27 @@ from procpool.wire import segments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 
 class Bundle(bytes):
     """A pickle that cannot travel alone."""
 
-    needs: tuple[Parcel, ...]
-    classes: tuple[type, ...]  # kept alive, because results refer to them by token
+    needs: tuple[Parcel, ...] = ()
+    classes: tuple[type, ...] = ()  # kept alive, because results refer to them by token
     weight: int  # bytes, with those of its segments
+
+    @classmethod
+    def of(cls, data: bytes, needs: Iterable[Parcel]) -> Bundle:
+        """The same pickle, needing these too."""
+        bundle = cls(data)
+        if type(data) is cls:
+            vars(bundle).update(vars(data))
+        else:
+            bundle.weight = len(data)
+        bundle.needs += tuple(needs)
+        return bundle
 
 
 class Call:

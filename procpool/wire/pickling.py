@@ -10,8 +10,9 @@ from procpool.wire.segments import LARGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+    from collections.abc import Callable, Iterable
+
+    from procpool.wire.by_value import ByValuePickler
 
 # Values that cannot change, so that holding one is as good as copying it.
 SCALARS = frozenset({int, float, str, bool, type(None), complex})
@@ -29,8 +30,11 @@ def _refuse_large(buffer: PickleBuffer) -> bool:
 
 def modules_by_value() -> set[str]:
     """What the program has passed to `cloudpickle.register_pickle_by_value`."""
-    registry = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set)
-    return registry()
+    try:
+        modules: set[str] = sys.modules["cloudpickle"].list_registry_pickle_by_value()
+    except (KeyError, AttributeError):  # not imported, or not yet in full
+        return set()
+    return modules
 
 
 def dump_plain(
@@ -41,54 +45,92 @@ def dump_plain(
         data = dumps(value, 5, buffer_callback=on_buffer)
     except Exception:
         return None
-    # It refers to a script's objects by name, and to a multiprocessing pipe by its number.
-    if data.find(b"__main__") >= 0 or data.find(b"multiprocessing") >= 0:
+    return None if _misleads(data) else data
+
+
+def dump_each_plain(values: Iterable[object]) -> list[bytes] | None:
+    """`dump_plain` for many small values, at half the cost."""
+    try:
+        pickles = [dumps(value, 5, buffer_callback=_refuse_large) for value in values]
+    except Exception:
         return None
-    return None if "cloudpickle" in sys.modules and modules_by_value() else data
+    return None if max(map(len, pickles)) >= LARGE or _misleads(b"".join(pickles)) else pickles
 
 
-def dump_apart(value: object, **mode: Any) -> tuple[bytes, list[memoryview], Any]:
-    """A pickle, the large buffers left out of it, and the by-value pickler if it took one."""
-    buffers: list[memoryview] = []
-
-    def keep_in_band(buffer: PickleBuffer) -> bool:
-        if memoryview(buffer).nbytes < LARGE:
-            return True
-        buffers.append(buffer.raw())
-        return False
-
-    if (data := dump_plain(value, keep_in_band)) is not None:
-        return data, buffers, None
-    from procpool.wire.by_value import ByValuePickler
-
-    buffers.clear()
-    pickler = ByValuePickler(keep_in_band, **mode)
-    return pickler.dumps(value), buffers, pickler
+def _misleads(data: bytes) -> bool:
+    """Plain pickle refers to a script's objects by name, and to a pipe by its number."""
+    if data.find(b"__main__") >= 0:
+        return True
+    if "multiprocessing" in sys.modules and data.find(b"multiprocessing") >= 0:
+        return True
+    return "cloudpickle" in sys.modules and bool(modules_by_value())
 
 
-def pack(value: object, class_parcels: dict[type, Parcel] | None = None) -> bytes:
-    """Capture a value for a worker. Large parts go into segments.
+class Packer:
+    """Pickles values one after another. Once one has had to go by value, the rest go that way.
 
-    With `class_parcels`, each class that goes by value is put there once and referred to.
+    `class_parcel` may give a parcel that holds a class, for pickles to refer to in its place.
     """
-    data, buffers, pickler = dump_apart(value, class_parcels=class_parcels)
-    needs, classes = (pickler.needs, pickler.classes) if pickler else ([], [])
-    weight = len(data) + sum(map(len, buffers))
 
-    def set_aside(buffer: memoryview) -> object:
-        segment = Segment.of(buffer) if len(buffer) >= LARGE else None
-        if segment is None:
-            return PickleBuffer(buffer)
-        needs.append(segment)
-        return Call(open_segment, segment.id)
+    def __init__(
+        self, class_parcel: Callable[[type], Parcel | None] | None = None, returning: bool = False
+    ) -> None:
+        self.by_value: ByValuePickler | None = None
+        self._class_parcel, self._returning = class_parcel, returning
+        buffers: list[memoryview] = []
 
-    if weight >= LARGE:
-        data = dumps(Call(load_with_buffers, *map(set_aside, [memoryview(data), *buffers])), 5)
-    if not needs and not classes:
-        return data
-    bundle = Bundle(data)
-    bundle.needs, bundle.classes, bundle.weight = tuple(needs), tuple(classes), weight
-    return bundle
+        def keep_in_band(buffer: PickleBuffer) -> bool:
+            if memoryview(buffer).nbytes < LARGE:
+                return True
+            buffers.append(buffer.raw())
+            return False
+
+        self._buffers, self._keep_in_band = buffers, keep_in_band
+
+    def dump(self, value: object) -> tuple[bytes, list[memoryview]]:
+        """A pickle, and the large buffers that were left out of it."""
+        try:
+            data = None if self.by_value else dump_plain(value, self._keep_in_band)
+            if data is None:
+                self._buffers.clear()
+                data = (self.by_value or self._go_by_value()).dumps(value)
+            return data, self._buffers[:]
+        finally:
+            self._buffers.clear()
+
+    def _go_by_value(self) -> ByValuePickler:
+        from procpool.wire.by_value import ByValuePickler
+
+        self.by_value = ByValuePickler(
+            self._keep_in_band, class_parcel=self._class_parcel, returning=self._returning
+        )
+        return self.by_value
+
+    def pack(self, value: object) -> bytes:
+        """Capture a value for a worker. Large parts go into segments."""
+        data, buffers = self.dump(value)
+        needs, classes = self.by_value.take_needs() if self.by_value else ([], [])
+        weight = len(data) + sum(map(len, buffers))
+        if weight >= LARGE:
+            parts = [_set_aside(part, needs) for part in (memoryview(data), *buffers)]
+            data = dumps(Call(load_with_buffers, *parts), 5)
+        if not needs and not classes:
+            return data
+        bundle = Bundle(data)
+        bundle.needs, bundle.classes, bundle.weight = tuple(needs), tuple(classes), weight
+        return bundle
+
+
+def _set_aside(buffer: memoryview, needs: list[Parcel]) -> object:
+    segment = Segment.of(buffer) if len(buffer) >= LARGE else None
+    if segment is None:
+        return PickleBuffer(buffer)
+    needs.append(segment)
+    return Call(open_segment, segment.id)
+
+
+def pack(value: object) -> bytes:
+    return Packer().pack(value)
 
 
 def dumps_for_storage(value: object) -> bytes:

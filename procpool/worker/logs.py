@@ -62,16 +62,21 @@ def _portable(value: object) -> object:
         return describe(value)
 
 
-def _effective_level(logger: logging.Logger | None) -> int:
+def _effective_level(logger: logging.Logger) -> int:
     """A record is made if the caller's level or the worker's own wants it.
 
     Setting the caller's levels would create its loggers before a library could choose their class.
     """
-    while logger:
-        if levels := [each for each in (logger.level, outlet.levels.get(logger.name)) if each]:
+    name = logger.name
+    while True:
+        own = logger.level if logger.name == name else logging.NOTSET
+        if levels := [each for each in (own, outlet.levels.get(name)) if each]:
             return min(levels)
-        logger = logger.parent
-    return logging.NOTSET
+        if name == "root":
+            return logging.NOTSET
+        if logger.name == name and logger.parent:
+            logger = logger.parent
+        name = name.rpartition(".")[0] or "root"
 
 
 def _configure(**settings: Any) -> None:

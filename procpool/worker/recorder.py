@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import os
-from _pickle import PickleBuffer, dumps
+from _pickle import PickleBuffer
 
 from procpool.wire import segments
 from procpool.wire.channel import LARGE_RESULT
-from procpool.wire.journal import DATA_SIZE, ERROR, FALSE, NONE, PICKLE, SENT, SENT_ERROR, TRUE
-from procpool.wire.pickling import cannot_pickle, dump_apart, dump_plain
+from procpool.wire.journal import (
+    DATA_SIZE,
+    ERROR,
+    FALSE,
+    NONE,
+    PICKLE,
+    SENT,
+    SENT_ERROR,
+    TEXT,
+    TRUE,
+)
+from procpool.wire.pickling import Packer, cannot_pickle, dump_plain
 from procpool.wire.segments import LARGE
 
 TYPE_CHECKING = False
@@ -29,22 +39,28 @@ class Recorder:
 
     def begin(self, number: int, lane: Lane) -> None:
         self._number, self._lane, self._end = number, lane, 0
+        self._packer: Packer | None = None  # once plain pickle has not been enough
 
     def value(self, position: int, value: object) -> None:
         """Pickle it now: the next job may change it."""
-        if value is None or type(value) is bool:
+        if type(value) is str and len(value) < LARGE // 8:
+            data: bytes | None = f"{value}\0".encode("utf-8", "surrogatepass")
+            kind = TEXT
+        elif value is None or type(value) is bool:
             self._lane.kinds[position] = NONE if value is None else TRUE if value else FALSE
             return
-        data = dumps(value, 5) if type(value) is str else dump_plain(value)
+        else:
+            data, kind = None if self._packer else dump_plain(value), PICKLE
         if data is None:
+            packer = self._packer = self._packer or Packer(returning=True)
             try:
-                data, buffers, _ = dump_apart(value, returning=True)
+                data, buffers = packer.dump(value)
             except Exception as error:
                 raise cannot_pickle(error, {"the result": value}) from error
             if buffers:
                 self._send_large(position, SENT, [memoryview(data), *buffers])
                 return
-        self._write(position, PICKLE, data)
+        self._write(position, kind, data)
 
     def error(self, position: int, error: BaseException) -> None:
         from procpool.wire.failures import dump_failure
@@ -58,7 +74,7 @@ class Recorder:
             return
         self._end = end = start + size
         lane.data[start:end] = data
-        lane.ints[position] = start << 40 | size
+        lane.ints[position] = start << 32 | end
         lane.kinds[position] = kind
         if end > DATA_SIZE - LARGE:
             self._on_full()

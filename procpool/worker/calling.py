@@ -1,0 +1,159 @@
+"""Turning an item into a call: loading it, spreading it into arguments, and timing it.
+
+Each step wraps the next only if the batch needs it, so the barest is the user's function itself.
+"""
+
+from __future__ import annotations
+
+import os
+from _collections_abc import Mapping
+from _pickle import loads
+from time import monotonic
+from types import CoroutineType
+
+from procpool.wire import parcels, system
+from procpool.wire.channel import ARGUMENT, CALL
+from procpool.wire.journal import BEGUN, LEFTOVER
+from procpool.wire.parcels import open_parcel
+from procpool.wire.pickling import cannot_unpickle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from procpool.wire.journal import Lane
+    from procpool.worker.surroundings import Surroundings
+
+    # World, function, how items become calls, whether to time each, memory limit, restart_on.
+    Routine = tuple[int, int | None, int, bool, int | None, int | None]
+
+_FUNCTION_CACHE_SIZE = 256
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+class Caller:
+    def __init__(self, surroundings: Surroundings, spoil: Callable[[], None]) -> None:
+        self._surroundings, self._spoil = surroundings, spoil
+        self._functions: dict[bytes, Any] = {}
+        self._measured_at = 0.0
+        self._fresh_memory = self._leftover = 0
+
+    def for_batch(self, lane: Lane, routine: Routine, pickled: bool) -> Callable[[Any], Any]:
+        """What to call with each item. Whatever can fail or crash is left to happen in a job."""
+        self._lane, self._routine, self._pickled = lane, routine, pickled
+        if routine[2] == CALL:
+            return self._call_submitted
+        if routine[1] in parcels.opened:
+            try:
+                return self._stream_call()
+            except OSError:
+                pass
+        return self._load_then_call
+
+    def _load_then_call(self, item: Any) -> Any:
+        return self._stream_call()(item)
+
+    def _stream_call(self) -> Callable[[Any], Any]:
+        world, parcel_id, mode, timed, _, _ = self._routine
+        self._surroundings.enter(world)
+        function: Callable[..., Any] = _open(parcel_id)
+        script_globals, time = self._surroundings.globals, self._time
+        if script_globals.pinned:
+            script_globals.activate(parcel_id)
+
+        def spread(item: Any) -> Any:
+            args, kwargs = (item, _NO_KEYWORDS) if type(item) is tuple else _as_arguments(item)
+            return time(function, args, kwargs) if timed else function(*args, **kwargs)
+
+        def timed_call(item: Any) -> Any:
+            return time(function, (item,), _NO_KEYWORDS)
+
+        call = spread if mode != ARGUMENT else timed_call if timed else function
+
+        def load_and_call(item: Any) -> Any:
+            if type(item) is bytes:
+                try:
+                    item = loads(item)
+                except Exception as error:
+                    raise cannot_unpickle(error, "the input in the worker") from error
+                if script_globals.pinned:
+                    script_globals.activate(parcel_id)
+            return call(item)
+
+        return load_and_call if self._pickled else call
+
+    def _call_submitted(self, item: tuple[bytes | None, bytes]) -> Any:
+        code, data = item
+        surroundings, fallback = self._surroundings, self._routine[1]
+        surroundings.enter(self._routine[0])
+        function: Any = None
+        if fallback:
+            function = _open(fallback)
+        elif code:
+            function = self._functions.get(code) or self._load_function(code)
+        try:
+            call = loads(data)
+        except Exception as error:
+            what = "the arguments" if code else "the function or its arguments"
+            raise cannot_unpickle(error, f"{what} in the worker") from error
+        if surroundings.globals.pinned:
+            surroundings.globals.activate(fallback or code)
+        return self._time(call[2] if function is None else function, call[0], call[1])
+
+    def _load_function(self, code: bytes) -> Any:
+        if len(self._functions) >= _FUNCTION_CACHE_SIZE:
+            oldest = next(iter(self._functions))
+            del self._functions[oldest]
+            self._surroundings.globals.forget(oldest)
+        try:
+            function = self._functions[code] = loads(code)
+        except Exception as error:
+            raise cannot_unpickle(error, "the function in the worker") from error
+        return function
+
+    def _time(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Limits and rates count from here."""
+        lane = self._lane
+        if memory_limit := self._routine[4]:
+            lane.head[LEFTOVER] = self._leftover_memory(memory_limit)
+        position = lane.head[BEGUN]
+        lane.starts[position] = start = monotonic()
+        try:
+            value = function(*args, **kwargs) if kwargs else function(*args)
+            return complete(value) if type(value) is CoroutineType else value
+        finally:
+            lane.durations[position] = monotonic() - start
+
+    def _leftover_memory(self, limit: int) -> int:
+        """How much of this process the next job is not to pay for."""
+        # Measuring takes longer than a small job, and little can change in a millisecond.
+        if monotonic() - self._measured_at > 0.001:
+            used = system.private_memory(os.getpid())
+            self._fresh_memory = self._fresh_memory or used
+            self._leftover = max(0, used - self._fresh_memory)
+            self._measured_at = monotonic()
+            if self._leftover > limit:
+                self._spoil()  # or jobs that each leak a little would grow it without bound
+        return self._leftover
+
+
+def _open(parcel_id: Any) -> Any:
+    try:
+        return open_parcel(parcel_id)
+    except Exception as error:
+        raise cannot_unpickle(error, "the function in the worker") from error
+
+
+def _as_arguments(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, Mapping):
+        return (), item
+    if isinstance(item, str | bytes) or not hasattr(item, "__iter__"):
+        raise TypeError(f"with star=True an input must be a tuple or a mapping, not {item!r:.80}")
+    return item, _NO_KEYWORDS
+
+
+def complete(coroutine: CoroutineType[Any, Any, Any]) -> Any:
+    import asyncio
+
+    return asyncio.run(coroutine)
