@@ -1,0 +1,103 @@
+"""One Ctrl-C, typed at a real terminal, is enough."""
+
+import signal
+
+import pytest
+from fault_programs import is_alive
+from support import eventually
+
+WAITS = {
+    "result": "with pool: pool.submit(announce_and_stick, GATE).result()",
+    "leaving the block": "with pool: [pool.submit(announce_and_stick, GATE) for _ in range(9)]",
+    "shutdown": "pool.submit(announce_and_stick, GATE); pool.shutdown()",
+    "no block": "pool.submit(announce_and_stick, GATE).result()",
+    "wait": "concurrent.futures.wait([pool.submit(announce_and_stick, GATE) for _ in range(9)])",
+    "Pool.map": "list(pool.map(announce_and_stick, [GATE] * 9))",
+    "procpool.map": "procpool.map(announce_and_stick, [GATE] * 9)",
+    "start-up": "procpool.Pool(1, None, announce_and_stick, [GATE]).submit(abs, 1).result()",
+    "another thread waits too": (
+        "job = pool.submit(announce_and_stick, GATE);"
+        " threading.Thread(target=job.exception).start(); job.result()"
+    ),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_it_ends_the_program_with_one_traceback(launch, wait):
+    program = launch(f"import concurrent.futures\npool = procpool.Pool(1)\n{WAITS[wait]}")
+    program.gate.started()
+    program.press_ctrl_c()
+    assert program.finish() == -signal.SIGINT
+    assert program.err.count("Traceback") == 1
+    assert program.err.endswith("KeyboardInterrupt\n")
+
+
+def test_it_ends_a_script_that_waits_at_its_end(launch):
+    program = launch("""
+        procpool.submit(announce_and_stick, GATE)
+        print("the end")
+    """)
+    program.gate.started()
+    program.expect("the end")
+    program.press_ctrl_c()
+    assert program.finish() == -signal.SIGINT
+
+
+def test_it_ends_an_asyncio_program(launch):
+    program = launch("""
+        import asyncio
+        async def main():
+            async with procpool.Pool(1) as pool:
+                pool.submit(announce_and_stick, GATE)
+                await pool.run(abs, 1)
+        asyncio.run(main())
+    """)
+    program.gate.started()
+    program.press_ctrl_c()
+    assert program.finish() == -signal.SIGINT
+
+
+def test_it_kills_the_jobs_when_it_leaves_the_block_as_another_exception(launch):
+    program = launch("""
+        with procpool.Pool(1) as pool:
+            try:
+                pool.submit(announce_and_stick, GATE).result()
+            except KeyboardInterrupt:
+                sys.exit(130)
+    """)
+    program.gate.started()
+    program.press_ctrl_c()
+    assert (program.finish(), program.err) == (130, "")
+
+
+@pytest.mark.parametrize("call", ["map", "imap", "results"])
+def test_inside_a_stream_it_kills_only_that_streams_jobs(launch, call):
+    program = launch(f"""
+        with procpool.Pool(2) as pool:
+            other = pool.submit(hold, GATE, "kept")
+            eventually((GATE / "started").exists)
+            try:
+                list(pool.{call}(announce_and_stick, [GATE] * 9))
+            except KeyboardInterrupt:
+                print(pool.submit(abs, -1).result(), flush=True)
+            print(other.result())
+    """)
+    spared, stuck = program.gate.started(2)
+    program.press_ctrl_c()
+    program.expect("1")
+    assert is_alive(spared)
+    eventually(lambda: not is_alive(stuck))
+    program.gate.release()
+    assert program.succeed() == ["1", "kept"]
+
+
+def test_map_keeps_what_had_finished(launch):
+    program = launch("""
+        try:
+            procpool.map(lambda i: i if i < 99 else announce_and_stick(GATE), range(999), workers=1)
+        except KeyboardInterrupt as error:
+            print(error.partial_results == {i: i for i in range(99)})
+    """)
+    program.gate.started()
+    program.press_ctrl_c()
+    assert program.succeed() == ["True"]

@@ -1,0 +1,92 @@
+"""A program that forks while it has a pool."""
+
+import signal
+
+import pytest
+from fault_programs import is_alive
+from support import eventually
+
+QUIET = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}  # Python's own, about forking with threads
+
+
+@pytest.mark.parametrize(
+    "use", ["pool.submit(abs, 1)", "list(pool.imap(abs, [1]))", "job.result()", "next(stream)"]
+)
+def test_the_child_cannot_use_the_pool_and_does_not_disturb_it(launch, use):
+    source = f"""
+        with procpool.Pool(1) as pool:
+            job, stream = pool.submit(hold, GATE, "kept"), pool.map(abs, [-1])
+            eventually((GATE / "started").exists)
+            if not (child := os.fork()):
+                try:
+                    {use}
+                except procpool.PoolClosed as error:
+                    print(error)
+                sys.exit()
+            os.waitpid(child, 0)
+            (GATE / "released").touch()
+            print(job.result(), list(stream))
+    """
+    refusal = "this pool belongs to the process that forked this one"
+    assert launch(source, env=QUIET).succeed() == [refusal, "kept [1]"]
+
+
+def test_the_child_keeps_none_of_the_pools_descriptors(launch):
+    """Each fork comes at a later moment of the workers' start."""
+    source = """
+        before = os.listdir("/dev/fd")
+        for step in range(25):
+            with procpool.Pool(2) as pool:
+                pool.submit(abs, 1)
+                time.sleep(step * 1e-4)
+                if not (child := os.fork()):
+                    os._exit(len(os.listdir("/dev/fd")) - len(before))
+                print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert launch(source, env=QUIET).succeed() == ["0"] * 25
+
+
+def test_the_child_can_make_pools_of_its_own(launch):
+    source = """
+        print(procpool.map(abs, [-1]), flush=True)
+        if not (child := os.fork()):
+            print(procpool.map(abs, [-2]))
+            procpool.submit(print, "finished at exit")
+            sys.stdout.flush()
+            sys.exit()
+        os.waitpid(child, 0)
+        print(procpool.map(abs, [-3]))
+    """
+    assert sorted(launch(source, env=QUIET).succeed()) == ["[1]", "[2]", "[3]", "finished at exit"]
+
+
+def test_the_child_does_not_keep_workers_alive(launch):
+    source = """
+        job = procpool.submit(announce_and_stick, GATE)
+        eventually((GATE / "started").exists)
+        if not os.fork():
+            hold(GATE)
+            os._exit(0)
+        job.result()
+    """
+    program = launch(source, env=QUIET)
+    worker, _ = program.gate.started(2)
+    program.process.kill()
+    eventually(lambda: not is_alive(worker))
+    program.gate.release()
+    assert program.finish() == -signal.SIGKILL
+
+
+def test_multiprocessing_can_terminate_its_forked_children(launch):
+    source = """
+        import multiprocessing
+        job = procpool.submit(hold, GATE)
+        child = multiprocessing.get_context("fork").Process(target=hold, args=[GATE])
+        child.start()
+        eventually(lambda: len(notes(GATE / "started")) == 2)
+        child.terminate()
+        child.join()
+        (GATE / "released").touch()
+        print(child.exitcode, job.result())
+    """
+    assert launch(source, env=QUIET).succeed() == ["-15 None"]

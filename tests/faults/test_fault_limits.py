@@ -1,0 +1,156 @@
+"""`time_limit` and `memory_limit`."""
+
+import faulthandler
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from fault_jobs import WhenLoaded, grow, start_program, stick_in_c
+from fault_programs import is_alive
+from support import PATIENCE, eventually, note, notes
+
+from procpool import MemoryLimitExceeded, TimeLimitExceeded
+
+_kept = []
+
+
+def test_a_time_limit_says_where_the_job_was(pool):
+    [result] = pool.results(stick_in_c, [0], time_limit="200ms")
+    assert result.error.limit == 0.2
+    assert "in stick_in_c\n    re.match(" in result.error.stack
+    assert result.duration >= 0.2
+    assert pool.stats().crashes == 0
+
+
+def block_every_signal():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    stick_in_c()
+
+
+def stop_itself():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def take_over_the_signal():
+    faulthandler.unregister(signal.SIGVTALRM)
+    signal.signal(signal.SIGVTALRM, lambda *_: sys.exit("woken"))
+    time.sleep(300)
+
+
+@pytest.mark.parametrize("job", [block_every_signal, stop_itself, take_over_the_signal])
+def test_a_job_cannot_escape_its_time_limit(pool, job):
+    error = pool.options(time_limit=0.1).submit(job).exception(PATIENCE)
+    assert type(error) is TimeLimitExceeded
+    assert pool.submit(abs, -1).result(PATIENCE) == 1
+
+
+def test_starting_and_loading_are_not_timed(make_pool):
+    pool = make_pool(1, initializer=time.sleep, initargs=[0.4], time_limit=0.3)
+    assert pool.submit(str, WhenLoaded(time.sleep, 0.4)).result() == "None"
+
+
+def test_each_job_of_a_batch_has_its_own_time(pool):
+    assert len(list(pool.imap(time.sleep, [0] * 200 + [0.1] * 8, time_limit=0.6))) == 208
+
+
+def test_each_attempt_has_its_own_time(pool, tmp_path):
+    def job(log):
+        note(log, "ran")
+        return stick_in_c() if len(notes(log)) < 3 else "done"
+
+    job = pool.options(time_limit=0.3, retry=5).submit(job, tmp_path / "log")
+    assert (job.result(PATIENCE), job.attempts) == ("done", 3)
+
+
+def test_a_limit_is_not_held_against_the_next_job(make_pool, tmp_path):
+    """Jobs that end just as their time does, each followed by one that has no limit."""
+    pool, log = make_pool(1), tmp_path / "log"
+    limited = pool.options(time_limit=0.02)
+    pairs = [
+        (limited.submit(time.sleep, 0.019 + index * 1e-4), pool.submit(note, log, index))
+        for index in range(30)
+    ]
+    assert [following.result(PATIENCE) for _, following in pairs] == list(range(30))
+    assert {type(job.exception()) for job, _ in pairs} <= {type(None), TimeLimitExceeded}
+    assert notes(log) == list(map(str, range(30)))
+
+
+@pytest.mark.parametrize("how", ["child", "orphan in its own group"])
+def test_a_time_limit_ends_the_programs_that_the_job_started(pool, gate, how):
+    job = pool.options(time_limit=0.5).submit(start_program, gate.folder, how, stick_in_c)
+    assert type(job.exception(PATIENCE)) is TimeLimitExceeded
+    [program] = gate.started()
+    eventually(lambda: not is_alive(program), timeout=5)
+
+
+def test_a_memory_limit_costs_one_job(pool):
+    inputs = [(1, 0)] * 20 + [(150, 60)] + [(1, 0)] * 20
+    results = list(pool.results(grow, inputs, star=True, memory_limit="100MiB"))
+    error = results.pop(20).error
+    assert type(error) is MemoryLimitExceeded
+    assert error.used > error.limit == 100 << 20
+    assert "over its memory limit of 100" in str(error)
+    assert [r.value for r in results] == [1] * 40
+
+
+def test_a_memory_limit_ends_code_that_holds_the_gil(pool):
+    job = pool.options(memory_limit="80MiB").submit(lambda: len(list(range(30_000_000))))
+    assert type(job.exception(PATIENCE)) is MemoryLimitExceeded
+
+
+@pytest.mark.parametrize("own_session", [False, True])
+def test_the_memory_of_programs_counts(pool, tmp_path, own_session):
+    code = (
+        "import os, time; print(os.getpid(), flush=True); x = b'x' * (150 << 20); time.sleep(300)"
+    )
+
+    def job():
+        with open(tmp_path / "pid", "w") as out:
+            subprocess.run([sys.executable, "-c", code], stdout=out, start_new_session=own_session)
+
+    error = pool.options(memory_limit="100MiB").submit(job).exception(PATIENCE)
+    assert type(error) is MemoryLimitExceeded
+    eventually(lambda: not is_alive(int((tmp_path / "pid").read_text())), timeout=5)
+
+
+def test_pages_shared_with_a_forked_child_count_once(pool):
+    def job():
+        held = b"x" * (70 << 20)
+        if not (child := os.fork()):
+            time.sleep(0.2)
+            os._exit(0)
+        os.waitpid(child, 0)
+        return len(held) >> 20
+
+    assert pool.options(memory_limit="120MiB").submit(job).result(PATIENCE) == 70
+
+
+def keep(megabytes):
+    _kept.append(b"x" * (megabytes << 20))
+
+
+def test_a_job_does_not_pay_for_what_earlier_jobs_left(pool):
+    """The job that leaves it has no limit, so nothing was measured before it."""
+    pool.submit(keep, 150).result()
+    assert pool.options(memory_limit="100MiB").submit(grow, 10, 0.1).result(PATIENCE) == 10
+
+
+def test_jobs_that_each_leak_a_little_do_not_grow_a_worker_without_bound(pool):
+    results = list(pool.results(keep, [20] * 15, memory_limit="60MiB"))
+    assert all(r.ok for r in results)
+    assert len({r.worker_pid for r in results}) > 1
+
+
+def test_a_job_does_not_pay_for_a_shared_buffer(pool):
+    numpy = pytest.importorskip("numpy")
+
+    def job(array):
+        total = array.sum()
+        time.sleep(0.1)
+        return total
+
+    array = numpy.ones(20_000_000)
+    assert pool.options(memory_limit="100MiB").submit(job, array).result(PATIENCE) == len(array)

@@ -1,0 +1,206 @@
+"""Pools in awkward places."""
+
+import os
+import sys
+import threading
+
+import pytest
+from support import PATIENCE, double
+
+import procpool
+from procpool.settings import count_cores
+
+
+@pytest.fixture
+def no_thread_settings(monkeypatch):
+    for name in [name for name in os.environ if name.endswith("_THREADS")]:
+        monkeypatch.delenv(name)
+
+
+def blas_threads():
+    import numpy  # noqa: F401
+    import threadpoolctl
+
+    return {library["num_threads"] for library in threadpoolctl.threadpool_info()}
+
+
+@pytest.mark.usefixtures("no_thread_settings")
+class TestThreadCaps:
+    @pytest.mark.parametrize("workers", [1, 2, 3])
+    def test_workers_share_the_cores(self, make_pool, workers):
+        cap = make_pool(workers).submit(os.getenv, "OMP_NUM_THREADS").result()
+        assert int(cap) == max(1, count_cores() // workers)
+        assert "OMP_NUM_THREADS" not in os.environ
+
+    def test_blas_heeds_the_cap(self, make_pool):
+        pytest.importorskip("threadpoolctl")
+        assert make_pool(1, threads_per_worker=1).submit(blas_threads).result() == {1}
+
+    @pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])
+    def test_the_users_variable_is_kept(self, make_pool, monkeypatch, name):
+        monkeypatch.setenv(name, "7")
+        assert make_pool(2).submit(os.getenv, name).result() == "7"
+        assert make_pool(1, threads_per_worker=3).submit(os.getenv, name).result() == "3"
+
+
+def test_env_wins_over_the_caller_even_in_a_replacement(make_pool, monkeypatch):
+    monkeypatch.setenv("REMOVED", "caller")
+    pool = make_pool(1, env={"SET": "pool", "REMOVED": None, "PYTHONHASHSEED": 0})
+    for _ in range(2):
+        job = pool.submit(
+            lambda: (os.getenv("SET"), os.getenv("REMOVED"), sys.flags.hash_randomization)
+        )
+        assert job.result() == ("pool", None, 0)
+        monkeypatch.setenv("SET", "caller")
+        assert pool.submit(os._exit, 1).exception()
+
+
+def test_interpreter_flags_are_passed_on(launch):
+    source = (
+        "print(procpool.submit(lambda: (__import__('sys').flags.optimize, sys._xoptions)).result())"
+    )
+    assert launch(source, flags=["-OO", "-X", "utf8"]).succeed() == ["(2, {'utf8': True})"]
+
+
+def test_output_is_flushed_when_a_job_ends(launch):
+    program = launch("""
+        procpool.submit(print, "job", end=" ").result()
+        os.write(1, b"caller")
+    """)
+    assert program.succeed() == ["job caller"]
+
+
+def with_procpool():
+    return procpool.map(double, range(3))
+
+
+def with_the_standard_pool():
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return list(pool.map(double, range(3)))
+
+
+def with_a_forked_pool():
+    import multiprocessing
+
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map(double, range(3))
+
+
+@pytest.mark.parametrize("job", [with_procpool, with_the_standard_pool, with_a_forked_pool])
+def test_a_job_can_have_a_pool_of_its_own(pool, job):
+    assert pool.submit(job).result(PATIENCE) == [0, 2, 4]
+    pool.shutdown()
+    assert pool.stats().crashes == 0
+
+
+def test_a_module_that_uses_a_pool_as_it_is_imported_does_not_spawn_for_ever(launch, tmp_path):
+    (tmp_path / "eager.py").write_text(
+        "import procpool\ndef job(): pass\nprocpool.submit(abs, 1).result()"
+    )
+    program = launch("import eager; print(procpool.submit(eager.job).exception())")
+    assert "eager uses a pool while it is imported" in program.succeed()[0]
+
+
+def test_workers_outlive_the_thread_that_started_them(make_pool):
+    made = []
+    thread = threading.Thread(target=lambda: made.append(make_pool(1).start()))
+    thread.start()
+    thread.join()
+    [pool] = made
+    assert len({pool.submit(os.getpid).result() for _ in range(20)}) == 1
+    assert pool.stats().crashes == 0
+
+
+def test_many_threads_can_race_to_first_use(make_pool):
+    pool, barrier, pids = make_pool(1), threading.Barrier(8), []
+
+    def use():
+        barrier.wait()
+        pids.append(pool.submit(os.getpid).result(PATIENCE))
+
+    threads = [threading.Thread(target=use) for _ in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert pids == pids[:1] * 8
+
+
+# Each is run before the pool is made.
+ODDITIES = {
+    "nothing": "pass",
+    "descriptors above 1024": (
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048)); [os.dup(1) for _ in range(1100)]"
+    ),
+    "no standard streams": "os.closerange(0, 3)",
+    "children are ignored": "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+    "SIGPIPE is fatal": "signal.signal(signal.SIGPIPE, signal.SIG_DFL)",
+    "signals are blocked": "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())",
+    "a default socket timeout": "import socket; socket.setdefaulttimeout(0.001)",
+    "no working directory": "os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')",
+}
+
+
+@pytest.mark.parametrize("path", ["linux", "plain"])
+@pytest.mark.parametrize("oddity", ODDITIES)
+def test_faults_are_survived_in_an_odd_process(launch, oddity, path):
+    source = f"""
+        import resource
+        report = open("report", "w")
+        {ODDITIES[oddity]}
+        with procpool.Pool(2) as pool:
+            jobs = [
+                pool.submit(segfault),
+                pool.options(time_limit=0.05).submit(stick_in_c),
+                pool.options(memory_limit="40MiB").submit(grow, 60),
+                pool.submit(os.system, "echo noise 2> /dev/null"),
+                pool.submit(bytearray, bytearray(1 << 20)),
+            ]
+            print(*[type(job.exception() or job.result()).__name__ for job in jobs], file=report)
+            print(sum(pool.imap(double, range(1000))), file=report, flush=True)
+    """
+    program = launch(source, env={"_PROCPOOL_PLAIN_POSIX": "1"} if path == "plain" else {})
+    assert program.finish() == 0, program.err
+    assert (program.folder / "report").read_text().splitlines() == [
+        "WorkerCrashed TimeLimitExceeded MemoryLimitExceeded int bytearray",
+        "999000",
+    ]
+
+
+def test_on_plain_posix_workers_follow_a_killed_supervisor(launch):
+    source = "procpool.submit(start_program, GATE, 'grandchild', lambda: time.sleep(300)).result()"
+    program = launch(source, env={"_PROCPOOL_PLAIN_POSIX": "1"})
+    program.gate.started()
+    program.process.kill()
+    assert program.finish() == -9
+
+
+def test_running_out_of_descriptors_is_an_error_and_not_a_hang(launch):
+    program = launch("""
+        import logging, resource
+        logging.disable()
+        procpool.Pool(1).start().shutdown()
+        for limit in range(4, 20):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, 100))
+            try:
+                with procpool.Pool(1) as pool:
+                    print(pool.submit(abs, -1).result())
+            except procpool.ProcpoolError as error:
+                print("Too many open files" in str(error))
+        print(len(os.listdir("/dev/fd")))
+    """)
+    *outcomes, descriptors = program.succeed()
+    assert set(outcomes) == {"1", "True"}
+    assert descriptors == "4"
+
+
+@pytest.mark.timeout(300)
+def test_a_payload_over_2_gib_travels_both_ways(pool):
+    numpy = pytest.importorskip("numpy")
+    array = numpy.zeros((1 << 31) + 4096, numpy.uint8)  # untouched pages take no memory
+    array[0], array[-1] = 1, 2
+    back = pool.submit(lambda array: array, array).result()
+    assert (back.shape, back[0], back[1 << 31], back[-1]) == (array.shape, 1, 0, 2)
