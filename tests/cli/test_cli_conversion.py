@@ -129,6 +129,7 @@ def test_a_cell_that_does_not_fit_is_named(column, annotation, cell, problem):
 def test_other_cells_settle_a_number(column):
     assert column(float, "1,234", "2,5", separator=";") == [1.234, 2.5]
     assert column(float, "1.234", "2,5", separator=";") == [1234, 2.5]
+    assert column(float, "3,250", "1 234,567", separator=";") == [3.25, 1234.567]
     assert column(float, "1,234", "2.5") == [1234, 2.5]
     assert "two ways" in column(float, "1.234", separator=";")[0]
     assert "two ways" in column(float, "1,234", "2,5", "2.5")[0]

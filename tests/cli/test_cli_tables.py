@@ -102,6 +102,15 @@ def test_rows_of_another_width_fail_alone(read):
     assert long.problem == "the header has 3 columns and the row has 4"
 
 
+def test_a_cut_off_row_fails_for_a_function_that_takes_any_name(read):
+    *_, cut_off = read(lambda **row: row, "a,b\n1,2\n3")
+    assert cut_off.line == 3
+
+
+def test_an_empty_pipe_has_no_rows(read):
+    assert read(pair, "", "standard input") == []
+
+
 def test_a_stray_quote_does_not_swallow_the_rows_after_it(read):
     bad, *good = read(pair, 'a,b\n1,"2\n3,4\n5,"6"\n')
     assert (bad.line, bad.input) == (2, '1,"2')

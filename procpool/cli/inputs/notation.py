@@ -13,6 +13,7 @@ from datetime import date, datetime, time
 
 MARKS = {"point": ".", "comma": ","}
 DATE_ORDERS = ("dmy", "mdy")
+_SPACES = " '\u2019\u00a0\u202f"  # These only ever separate thousands.
 
 
 class Unreadable(ValueError):
@@ -24,14 +25,14 @@ class Ambiguous(Unreadable):
 
 
 def _number_pattern(mark: str, group: str) -> re.Pattern[str]:
-    groups = rf"[1-9]\d{{0,2}}(?:[{group} '\u2019\u00a0\u202f]\d{{3}})+"
+    groups = rf"[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+"
     return re.compile(rf"([+-]?)({groups}|\d*)(?:[{mark}](\d*))?([eE][+-]?\d+)?")
 
 
 def _proof_pattern(mark: str, group: str) -> re.Pattern[str]:
     """Finds a number in which `mark` cannot separate thousands, or `group` must."""
     not_three_after = rf"[{mark}](?:\d{{1,2}}|\d{{4,}})(?![\d.,])"
-    no_group_before = rf"(?:\b0|\d{{4}}|[{group}]\d{{3}})[{mark}]\d"
+    no_group_before = rf"(?:\b0|\d{{4}}|\d[{group}{_SPACES}]\d{{3}})[{mark}]\d"
     return re.compile(rf"{not_three_after}|{no_group_before}|[{group}]\d{{3}}[{group}]\d{{3}}")
 
 

@@ -91,14 +91,14 @@ def _format_of(feed: Feed, signature: Signature) -> str:
     first_line = feed.text.lstrip().partition("\n")[0].rstrip()
     if first_line in ("[", "{"):
         return "json"
-    if extension in (".jsonl", ".ndjson") or first_line.startswith("{"):
+    if extension in (".jsonl", ".ndjson") or first_line.startswith("{") or not first_line:
         return "jsonl"
     if first_line.startswith("["):
         return "json"
     one_value_a_line = (
         extension == ".txt" and len(signature.required) <= 1 and "\t" not in first_line
     )
-    return "lines" if one_value_a_line or not first_line else "csv"
+    return "lines" if one_value_a_line else "csv"
 
 
 def _sole_layout(signature: Signature, typed: bool) -> Layout:

@@ -42,7 +42,9 @@ class Table:
         self._unnamed = [
             key for key, name in zip(self._keys, header.names, strict=True) if not name
         ]
-        self._fewest_cells = 1 + max(map(self._keys.index, signature.required), default=-1)
+        optional = signature.parameters.keys() - signature.required
+        needed = [name for name in self.layout.names if name not in optional]
+        self._fewest_cells = 1 + max(map(self._keys.index, needed), default=-1)
 
     def column_names(self) -> list[str]:
         return [key for key in self._keys if key not in self._unnamed]
