@@ -274,9 +274,10 @@ VALUE_CHANGES = {
     "initargs": "f = abs\nparts = {'initializer': print, 'initargs': («1|2»,)}",
     "empty initarg": "f = abs\nparts = {'initializer': print, 'initargs': («|None,»)}",
     "shared memory in initargs": """
-        import multiprocessing
+        import ctypes, threading
+        from multiprocessing.sharedctypes import synchronized
         f = abs
-        parts = {'initargs': (multiprocessing.get_context("fork").Array("d", [«1|2»]),)}
+        parts = {'initargs': (synchronized(ctypes.c_double(«1|2»), threading.RLock()),)}
     """,
     "env": "f = abs\nparts = {'env': {'A': '«1|2»'}}",
     "order of fallbacks": "f = abs\nparts = {'fallback': («int, str|str, int»)}",
