@@ -239,7 +239,7 @@ class Control:
         """Workers cannot start. The jobs that are running go on, and the others fail."""
         if not self.broken:
             self.broken = error
-            self._supervisor.refusal = lambda: _copy(error)
+            self._supervisor.refusal = self._supervisor.why_ended = lambda: _copy(error)
             self.close(cancel=True)
             self._supervisor.scheduler.roster.resize(0, 0, now)
 

@@ -16,22 +16,17 @@ class Bell:
     """A pipe that wakes a poller. The last reference closes it: a thread may be ringing it."""
 
     def __init__(self) -> None:
-        self.descriptor, self._write_end = os.pipe()
-        os.set_blocking(self._write_end, False)
+        self.descriptor, self.write_end = os.pipe()
+        os.set_blocking(self.write_end, False)
 
-    def ring(self) -> None:
-        try:
-            os.write(self._write_end, b"x")
-        except BlockingIOError:
-            pass  # it has rung plenty
-
-    def silence(self) -> None:
-        os.read(self.descriptor, 4096)
+    @staticmethod
+    def silence(descriptor: int) -> None:
+        os.read(descriptor, 4096)
 
     def close(self, close: Callable[[int], None] = os.close) -> None:
         if hasattr(self, "descriptor"):
             close(vars(self).pop("descriptor"))
-            close(self._write_end)
+            close(self.write_end)
 
     __del__ = close
 
@@ -48,9 +43,13 @@ class Inbox:
         self.lingering = False
 
     def ring(self) -> None:
-        self.listening = self.lingering = False
         if bell := self.bell:
-            bell.ring()
+            try:
+                # One line with no call before the write, so that no signal can come between the
+                # two and leave the thread asleep while later jobs think that it has been woken.
+                self.listening = self.lingering = False; os.write(bell.write_end, b"x")  # noqa: E702  # fmt: skip
+            except BlockingIOError:
+                pass  # it has rung plenty
 
     def hurry(self) -> None:
         if self.lingering:

@@ -27,6 +27,7 @@ from procpool.wire.pickling import summarise
 from procpool.wire.system import Poller
 
 T = TypeVar("T")
+_Events = list[tuple[int, int]]
 
 _LINGER = 0.001
 _RETRY_INTERVAL = 0.005
@@ -59,6 +60,7 @@ class Supervisor:
         self.printer = Printer(self.post, self._hand_over)
         self.listeners: list[Callable[[Outcome | None], None]] = []  # None: the pool has ended
         self.refusal: Callable[[], BaseException] | None = None  # why new work is not taken
+        self.why_ended: Callable[[], BaseException] = _closed
         self.stopped = self.inherited = False
         self.crew: Staff
         self._offer: Offer | None = None
@@ -207,7 +209,7 @@ class Supervisor:
                 poller.register(self.inbox.bell.descriptor, Poller.READ)
                 self.crew = make_crew(poller)
                 try:
-                    self._serve(poller, self.inbox.bell)
+                    self._serve(poller, self.inbox.bell.descriptor)
                 finally:
                     self.crew.close()
             finally:
@@ -217,19 +219,20 @@ class Supervisor:
         finally:
             self.stop()
 
-    def _serve(self, poller: Poller, bell: Bell) -> None:
+    def _serve(self, poller: Poller, bell: int) -> None:
+        """Errors raised below keep this frame alive, so it must not hold the `Bell` open."""
         inbox, scheduler, crew, control = self.inbox, self.scheduler, self.crew, self.control
         roster, watch = scheduler.roster, crew.watch
-        events: list[tuple[int, int]] = []
+        events: _Events = []
         offer = None
         while True:
             inbox.listening = False
             now = monotonic()
             if offer:
-                self._withdraw(offer, now)
+                events = self._withdraw(offer, events, now)
             for descriptor, what in events:
-                if descriptor == bell.descriptor:
-                    bell.silence()
+                if descriptor == bell:
+                    Bell.silence(bell)
                 else:
                     crew.handle(descriptor, what, now)
             if not inbox.lingering or now >= self._linger_until:
@@ -243,7 +246,8 @@ class Supervisor:
                 watch.check(now)
             if control.active:
                 control.step(now)
-            self._dispatch(now)
+            if scheduler.backlog.waiting or roster.minimum < roster.maximum:
+                self._dispatch(now)
             if scheduler.ended or scheduler.retried:
                 self._deliver(now)
             if self.callbacks.postponed:
@@ -268,12 +272,17 @@ class Supervisor:
             timeout = None if due == inf else min(max(due - monotonic(), 0), _LONGEST_SLEEP)
             events = poller.wait(timeout)
 
-    def _withdraw(self, offer: Offer, now: float) -> None:
+    def _withdraw(self, offer: Offer, events: _Events, now: float) -> _Events:
+        """Returns the events that are still to be handled."""
         self._offer = None
         if entry := offer.withdraw():
+            if outcome := offer.outcome(entry, events, now):
+                self.scheduler.ended.append(outcome)
+                return []
             source, item, tag = entry
             batch = self.scheduler.adopt(Span(source, [item], [tag]), offer.worker.slot, now)
             self.crew.adopt(offer, batch, now)
+        return events
 
     def _read_inbox(self, now: float) -> None:
         """Run the actions, and gather each run of like jobs into one span."""
@@ -307,7 +316,7 @@ class Supervisor:
     def _accept(self, span: Span, now: float) -> None:
         """Jobs that crossed with the pool's end fail; so does each after it has stopped."""
         if self.stopped or self.control.finished:
-            self._fail(span, _closed())
+            self._fail(span, self.why_ended())
         else:
             self.scheduler.add(span, now)
 
@@ -365,7 +374,7 @@ class Supervisor:
         """Nothing hangs, even if this thread runs out of memory or has a bug."""
         error = ProcpoolError(f"the pool's result thread failed: {summarise(cause)}")
         error.__cause__ = cause
-        self.refusal = lambda: error
+        self.refusal = self.why_ended = lambda: error
         logger.error("%s", error, exc_info=cause)
         for span in list(self.scheduler.spans()):
             self._fail(span, error)
