@@ -1,0 +1,291 @@
+"""A pool's remote workers: what their hosts' news means to the scheduler."""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import Future, wait
+from itertools import count, islice
+from math import inf
+from pickle import loads
+from time import monotonic
+from typing import Any
+
+from procpool.cluster import messages, sealed
+from procpool.cluster.line import PATIENCE, Line
+from procpool.cluster.link import Link, Target
+from procpool.cluster.remote import Remote, Trip
+from procpool.cluster.roster import NamedRoster
+from procpool.cluster.shipper import Shipper
+from procpool.errors import JobKilled, WorkerStartError
+from procpool.scheduling.pace import BATCH_SECONDS
+from procpool.scheduling.work import Batch, Outcome, Slot
+from procpool.supervisor.log import logger
+from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.routine import Setup
+from procpool.wire.pickling import summarise
+
+# Batches of short jobs are this many times as long as local ones, to outlast a round trip.
+_STRETCH = 5
+
+
+class _NoWatch:
+    """Each host watches its own workers."""
+
+    next_check = inf
+
+    def check(self, now: float) -> None:
+        pass
+
+
+class ClusterCrew:
+    """Runs on the result thread, but for `measure_elsewhere`."""
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        roster: NamedRoster,
+        target: Target,
+        setup: Setup,
+        settings: dict[str, Any],
+    ) -> None:
+        self.crashes = 0
+        self.broken: WorkerStartError | None = None
+        self.surveyed = False  # the hosts that the cluster had at first have been looked at
+        self.watch = _NoWatch()
+        self.may_have_run: weakref.WeakSet[Any] = weakref.WeakSet()  # submitted, on a lost host
+        self._supervisor, self._scheduler, self._roster = supervisor, supervisor.scheduler, roster
+        self._setup, self._settings = setup, settings
+        self._shippers: dict[Line, Shipper] = {}
+        self._lines: dict[int, Line] = {}  # by worker
+        self._closing: dict[Line, bool] = {}  # whether it was told to hurry
+        self._numbers = count()
+        self._recalled_at = 0.0
+        self._positions: dict[int, int] = {}
+        self._link = Link(target, self, supervisor.post)
+
+    # Hosts
+
+    def on_join(self, line: Line) -> None:
+        if self._supervisor.stopped:
+            return
+        workers = list(islice((i for i in count() if i not in self._lines), line.workers))
+        if self._roster.ended:
+            workers = []
+        logger.info("the host %s joined with %d workers", line.address, len(workers))
+        self._lines |= dict.fromkeys(workers, line)
+        shipper = self._shippers[line] = Shipper(line, self._supervisor.post)
+        shipper.open(workers, self._setup, self._settings)
+        self._roster.assign(set(self._lines), monotonic())
+
+    def on_survey(self) -> None:
+        self.surveyed = True
+
+    def on_failure(self, error: WorkerStartError) -> None:
+        if not self._roster.ended:
+            self.broken = error
+        for line in list(self._shippers):
+            self._drop(line)
+
+    def on_delay(self, line: Line, delayed: bool) -> None:
+        """While a host is paused or busy with other Dask work, its jobs go to the others."""
+        now, slots = monotonic(), self._roster.slots.values()
+        for slot in [] if self._supervisor.stopped else [s for s in slots if s.worker.line is line]:
+            slot.worker.is_delayed = delayed
+            self._update(slot.worker, now)
+            if delayed:
+                self.recall(slot, now)
+
+    def on_loss(self, line: Line, why: Exception) -> None:
+        if line in self._shippers:
+            if line not in self._closing and not isinstance(why, WorkerStartError):
+                text = "lost the host %s (%s); its jobs will run elsewhere"
+                logger.warning(text, line.address, summarise(why))
+            self._drop(line)
+
+    def _drop(self, line: Line) -> None:
+        now = monotonic()
+        self._shippers.pop(line).close()
+        for index in [index for index, each in self._lines.items() if each is line]:
+            del self._lines[index]
+            if slot := self._roster.slots.get(index):
+                for batch in slot.batches:
+                    self._scheduler.started(batch, now)
+                    for span in batch.spans:
+                        self.may_have_run.update(span.tags if span.origin is None else ())
+                self._scheduler.lose(slot, now)
+                slot.worker.trips.clear()
+                slot.worker.is_up = False
+        self._roster.assign(set(self._lines), now)
+
+    def start(self, slot: Slot, now: float) -> None:
+        line = self._lines[slot.index]
+        slot.worker = Remote(slot, line, self._shippers[line])
+
+    def refresh(self) -> None:
+        for shipper in self._shippers.values():
+            shipper.add((messages.REFRESH,))
+
+    def dismiss(self, slot: Slot, now: float) -> None:
+        """Workers are dismissed only as the pool ends, and then go with their host."""
+
+    def wind_up(self, slot: Slot, now: float, at_once: bool) -> None:
+        line = slot.worker.line
+        if line not in self._closing:
+            self._closing[line] = at_once
+            line.ask(messages.CLOSE, [at_once])
+        elif at_once and not self._closing[line]:
+            line.hang_up(ConnectionError("the pool has ended"))
+
+    def close(self) -> None:
+        for shipper in self._shippers.values():
+            shipper.close()
+        self._shippers.clear()
+        self._link.close()
+
+    def forget_after_fork(self) -> None:
+        for shipper in self._shippers.values():
+            shipper.close()
+
+    # Batches
+
+    def send(self, batch: Batch, now: float) -> None:
+        remote, number = batch.slot.worker, next(self._numbers)
+        if not remote.trips:
+            remote.batch_began = now
+        remote.trips[number] = Trip(batch, number)
+        remote.shipper.ship(batch, number, batch.source.pace.seconds * _STRETCH)
+
+    def on_news(self, line: Line, news: list[bytes]) -> None:
+        for data in filter(None, news) if line in self._shippers else ():
+            kind, index, *content = loads(data)
+            remote, now = self._roster.slots[index].worker, monotonic()
+            if kind == messages.STATE:
+                self._on_state(remote, now, *content)
+            elif kind == messages.OUTPUT:
+                self._supervisor.printer.add(remote.speaker(content[0]), content[1])
+            elif kind == messages.BROKEN:
+                error = loads(content[0])
+                error.args = (f"on the host {line.address}, {error}",)
+                line.hang_up(error)
+            else:
+                self._on_batch_news(remote, kind, remote.trips[content[0]], content[1:], now)
+
+    def _on_state(self, remote: Remote, now: float, pid: int | None, crashes: int) -> None:
+        self._count_crashes(remote, crashes)
+        remote.pid, remote.is_up = pid or remote.pid, pid is not None
+        self._update(remote, now)
+
+    def _update(self, remote: Remote, now: float) -> None:
+        remote.slot.ready = remote.is_up and not remote.is_delayed
+        self._roster.update(remote.slot, now)
+
+    def _count_crashes(self, remote: Remote, crashes: int) -> None:
+        self.crashes += crashes - remote.crashes
+        remote.crashes = crashes
+
+    def _on_batch_news(
+        self, remote: Remote, kind: int, trip: Trip, content: list[Any], now: float
+    ) -> None:
+        batch, scheduler = trip.batch, self._scheduler
+        if kind == messages.STARTED:
+            scheduler.started(batch, now)  # later than it was, which is the safe side
+        elif kind == messages.KEPT:
+            scheduler.recall(batch, content[0], now)
+        elif kind == messages.REPORT:
+            self._count_crashes(remote, content.pop())
+            self._report(trip, Outcome(*content), remote.line.address, now)
+        else:
+            if jobs := batch.reported:
+                stretch = _STRETCH if trip.seconds < jobs * BATCH_SECONDS else 1
+                batch.source.pace.record(jobs, trip.seconds / stretch, trip.size)
+            del remote.trips[trip.number]
+            remote.batch_began = now
+            scheduler.close(batch, now)
+
+    def _report(self, trip: Trip, outcome: Outcome, host: str, now: float) -> None:
+        batch, jobs = trip.batch, len(outcome.values)
+        trip.size += sealed.unseal(outcome, host)
+        trip.seconds += jobs * outcome.seconds
+        if batch.reported + jobs == batch.kept and (doom := batch.spans[-1].doom):
+            # Once `kill` has said yes, it makes no difference that the job ended a moment later.
+            if trip.killed or isinstance(outcome.errors.get(jobs - 1), JobKilled):
+                outcome.values[-1], outcome.errors[jobs - 1] = None, doom
+        self._scheduler.report(batch, outcome, now)
+
+    # Questions
+
+    def _put(self, kind: int, slots: Iterable[Slot]) -> dict[Line, Future[Any]]:
+        about = defaultdict(list)
+        for slot in slots:
+            about[slot.worker.line].append((slot.index, list(slot.worker.trips)))
+        return {line: line.ask(kind, each) for line, each in about.items()}
+
+    def _ask(self, kind: int, slots: Iterable[Slot]) -> dict[int, Any]:
+        """Ask all their hosts at once, and wait. One that does not answer is lost."""
+        answers: dict[int, Any] = {}
+        for line, future in self._put(kind, slots).items():
+            if (answer := future.result()) is None:
+                self.on_loss(line, ConnectionError("it does not answer"))
+            answers |= answer or {}
+        return answers
+
+    def recall(self, slot: Slot, now: float) -> None:
+        """It waits for the host's word, because `cancel` must know that a job will not start."""
+        if not slot.worker.can_be_recalled():
+            return
+        # A second recall at one moment is part of a sweep, which must not cost a trip a worker.
+        sweep, self._recalled_at = now == self._recalled_at, now
+        slots = list(self._roster.slots.values()) if sweep else [slot]
+        slots = [each for each in slots if each.worker.can_be_recalled()]
+        answers = self._ask(messages.RECALL, slots)
+        for each in slots:
+            for trip in reversed(each.worker.trips.values()):
+                kept, trip.left = answers.get(trip.number, (trip.batch.kept, True))
+                trip.recalled = True
+                self._scheduler.recall(trip.batch, kept, now)
+
+    def has_left(self, batch: Batch) -> bool:
+        return any(trip.left for trip in batch.slot.worker.trips.values() if trip.batch is batch)
+
+    def kill(self, slot: Slot, at: float) -> None:
+        trips = slot.worker.trips.values()
+        doomed = [trip for trip in trips if trip.batch.spans and trip.batch.spans[-1].doom]
+        for trip in doomed:
+            trip.killed |= at <= monotonic()
+        slot.worker.line.ask(messages.KILL, [(slot.index, [trip.number for trip in doomed])])
+
+    def find_running(self) -> None:
+        busy = [slot for slot in self._roster.slots.values() if slot.batches]
+        self._positions = self._ask(messages.RUNNING, busy)
+
+    def running(self, slot: Slot) -> tuple[Batch, int] | None:
+        """As of `find_running`."""
+        for number, trip in slot.worker.trips.items():
+            if number in self._positions:
+                return trip.batch, self._positions[number]
+        return None
+
+    def measure_elsewhere(self) -> list[Any]:
+        """A host that is slow to answer is left out."""
+        supervisor, slots = self._supervisor, self._roster.slots
+        asked = supervisor.ask(
+            lambda: {} if supervisor.stopped else self._put(messages.MEASURE, slots.values()),
+            read_only=True,
+        )
+        answers: dict[int, Any] = {}
+        for future in wait((asked or {}).values(), PATIENCE).done:
+            answers |= (not future.cancelled() and future.result()) or {}
+        return [answers[index] for index in sorted(answers)]
+
+    # What only local workers need
+
+    def handle(self, descriptor: int, events: int, now: float) -> None:
+        raise AssertionError("a remote worker has no descriptor")
+
+    def adopt(self, offer: Any, batch: Batch, now: float) -> None:
+        raise AssertionError("no submitter can write to a remote worker")
+
+    def cap_threads(self, caps: dict[str, str]) -> None:
+        raise AssertionError("each host caps its own threads")

@@ -1,0 +1,186 @@
+"""The caller's connection to one host, for as long as that lasts. It runs on the link's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+import platform
+from collections.abc import Awaitable
+from concurrent.futures import Future
+from itertools import count
+from math import inf
+from typing import Any, Protocol, TypeVar
+
+from procpool.cluster import host, messages
+from procpool.cluster.errors import ClusterError
+from procpool.cluster.messages import Message
+from procpool.wire.parcels import Call
+from procpool.wire.pickling import summarise
+
+T = TypeVar("T")
+
+PATIENCE = 10  # seconds for a host to answer, after which it counts as lost
+_SLOW_PATIENCE = 60  # where it has to import procpool, or wait for exit hooks
+_FIRST_DELAY = 1.0
+_LARGE_TASK = 1 << 20  # the scheduler keeps a task's arguments, so more than this is scattered
+
+
+class Listener(Protocol):
+    def on_join(self, line: Line) -> None: ...
+    def on_news(self, line: Line, news: list[bytes]) -> None: ...
+
+
+async def within(seconds: int, answer: Awaitable[T]) -> T:
+    """A timeout that does not count the time for which this process was itself held up."""
+    task = asyncio.ensure_future(answer)
+    try:
+        for _ in range(seconds):
+            if (await asyncio.wait([task], timeout=1))[0]:
+                return task.result()
+        raise TimeoutError(f"no answer in {seconds} s")
+    finally:
+        task.cancel()
+
+
+class Line:
+    def __init__(self, client: Any, address: str, workers: int) -> None:
+        self.address, self.workers = address, workers
+        self.joined = self.delayed = False
+        self._client, self._loop = client, asyncio.get_running_loop()
+        self._token = f"procpool-host-{os.urandom(16).hex()}"
+        self._numbers = count()
+        self._packets: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
+        self._tasks: dict[Any, float] = {}  # Dask's futures, each with when it was submitted
+        self._longest_delay = _FIRST_DELAY
+        self._blaming: asyncio.Task[None] | None = None
+        self._fault: asyncio.Future[Exception] = self._loop.create_future()
+
+    # Any thread
+
+    def send(self, packet: list[Message]) -> None:
+        """The scheduler sees only `pickle.loads` and bytes, so it needs no procpool."""
+        number = next(self._numbers)
+        data = pickle.dumps(Call(host.deliver, self._token, number, packet), 5)
+        self._loop.call_soon_threadsafe(self._packets.put_nowait, (number, data))
+
+    def ask(self, kind: int, about: list[Any]) -> Future[Any]:
+        """The answer is None if the host is lost first."""
+        return asyncio.run_coroutine_threadsafe(self._ask(kind, about), self._loop)
+
+    def hang_up(self, why: Exception) -> None:
+        self._loop.call_soon_threadsafe(self.fail, why)
+
+    # The link's loop
+
+    def fail(self, why: Exception) -> None:
+        if not self._fault.done():
+            self._fault.set_result(why)
+
+    async def run(self, listener: Listener) -> Exception:
+        """Returns why it ended: a `ClusterError` if the host is of no use."""
+        parts = [asyncio.create_task(self._guard(self._carry()))]
+        parts.append(asyncio.create_task(self._guard(self._listen(listener))))
+        try:
+            return await asyncio.shield(self._fault)
+        finally:
+            self.fail(ConnectionError("the pool has ended"))
+            for part in parts:
+                part.cancel()
+            for task in self._tasks:
+                task.release()
+
+    async def _guard(self, step: Awaitable[T]) -> T | None:
+        try:
+            return await step
+        except Exception as error:
+            self.fail(error)
+            return None
+
+    async def _listen(self, listener: Listener) -> None:
+        await within(_SLOW_PATIENCE, self._vet())
+        self.joined = True
+        listener.on_join(self)
+        while (news := await self._call(messages.POLL, [])) is not None:
+            listener.on_news(self, news)
+            if news and not news[-1]:
+                break
+            del news
+        raise ConnectionError("it has closed")
+
+    async def _vet(self) -> None:
+        ours, theirs = platform.python_version(), await self._run(platform.python_version)
+        if ours.split(".")[:2] != theirs.split(".")[:2]:
+            raise ClusterError(
+                f"the host {self.address} runs Python {theirs} and this program runs {ours};"
+                " functions travel as bytecode, so the first two numbers must match"
+            )
+        ours = host.version()
+        try:
+            theirs = await self._run(host.version)
+        except (ImportError, AttributeError) as error:
+            raise ClusterError(
+                f"the host {self.address} cannot import procpool ({summarise(error)});"
+                f" install procpool[cluster]=={ours} where its Dask worker runs"
+            ) from None
+        if ours != theirs:
+            raise ClusterError(
+                f"the host {self.address} has procpool {theirs} and this program has {ours}"
+            )
+        await self._run(host.register, self._token)
+
+    async def _run(self, *call: Any) -> Any:
+        return (await self._client.run(*call, workers=[self.address]))[self.address]
+
+    async def _carry(self) -> None:
+        while True:
+            await self._submit(*await self._packets.get())
+            self.check_tasks()
+
+    async def _submit(self, number: int, data: Any) -> None:
+        where = [self.address]
+        if len(data) > _LARGE_TASK:
+            [data] = await self._client.scatter([data], workers=where, hash=False)
+        key = (self._token.replace("host", "batches"), number) if number else self._token
+        task = self._client.submit(pickle.loads, data, key=key, workers=where)
+        self._tasks[task] = self._loop.time() if number else inf
+
+    def check_tasks(self) -> None:
+        """Let go of the tasks that have run. One that failed or was cancelled ends the line."""
+        self._tasks = {task: at for task, at in self._tasks.items() if task.status != "finished"}
+        for task in self._tasks:
+            if task.status == "cancelled":
+                self.fail(ConnectionError("a task of the pool's was cancelled"))
+            elif task.status == "error" and not self._blaming:
+                self._blaming = asyncio.create_task(self._guard(self._blame(task)))
+
+    def check_delay(self) -> bool:
+        """Whether `delayed` has changed: Dask is sitting on batches, for want of a free thread."""
+        waited = self._loop.time() - min(self._tasks.values(), default=inf)
+        if self.delayed == (waited > self._longest_delay):
+            return False
+        self.delayed = not self.delayed
+        if not self.delayed:
+            self._longest_delay *= 2  # or a scheduler that is merely slow would deliver nothing
+        return True
+
+    async def _blame(self, task: Any) -> None:
+        error = await task.exception()
+        raise ClusterError(f"the host {self.address} failed: {summarise(error)}") from error
+
+    async def _call(self, kind: int, about: list[Any]) -> Any:
+        message = {"op": self._token, "kind": kind, "about": about}
+        reply = await self._client.scheduler.proxy(worker=self.address, msg=message)
+        return reply and reply["answer"]
+
+    async def _ask(self, kind: int, about: list[Any]) -> Any:
+        if self._fault.done():
+            return None
+        patience = _SLOW_PATIENCE if (kind, about) == (messages.CLOSE, [False]) else PATIENCE
+        call = asyncio.create_task(self._guard(within(patience, self._call(kind, about))))
+        either: list[asyncio.Future[Any]] = [call, self._fault]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if call.cancel() or (answer := call.result()) is None:
+            self.fail(ConnectionError("it has closed"))
+            return None
+        return pickle.loads(answer)

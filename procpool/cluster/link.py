@@ -1,0 +1,193 @@
+"""The connection to the scheduler: a thread with a Dask client, which keeps a line to each host.
+
+The client is the pool's own, even when it was given one. So closing it cancels just the pool's
+tasks, and waiting for a host can never block the event loop that has to fetch the answer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from math import ceil, inf
+from typing import Any, NamedTuple, Protocol
+
+import distributed
+
+from procpool.cluster.errors import ClusterError
+from procpool.cluster.line import PATIENCE, Line, within
+from procpool.errors import WorkerStartError
+from procpool.supervisor.log import logger
+from procpool.wire.pickling import summarise
+
+_SURVEY_INTERVAL = 0.25
+_SCHEDULER_PATIENCE = 60
+_REJOIN_AFTER = 1.0
+_CLOSING_PATIENCE = 2
+
+
+class Target(NamedTuple):
+    address: str
+    security: Any
+    connect_timeout: float
+    max_workers: int | None
+
+
+class Owner(Protocol):
+    """Told what happens, by way of `post`."""
+
+    def on_join(self, line: Line) -> None: ...
+    def on_news(self, line: Line, news: list[bytes]) -> None: ...
+    def on_delay(self, line: Line, delayed: bool) -> None: ...
+    def on_loss(self, line: Line, why: Exception) -> None: ...
+    def on_survey(self) -> None: ...
+    def on_failure(self, error: WorkerStartError) -> None: ...
+
+
+class _ThreadlessLoop(asyncio.SelectorEventLoop):
+    """Dask gives large messages and name look-ups to thread pools. Those would outlive the pool,
+    and they refuse work once a script has ended, when its jobs have still to finish."""
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class Link:
+    def __init__(
+        self, target: Target, owner: Owner, post: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self._target, self._owner, self._post = target, owner, post
+        self._lines: dict[str, Line] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._resting: set[str] = set()  # lost a moment ago
+        self._unfit: dict[str, WorkerStartError] = {}
+        self._unreported: list[WorkerStartError] = []  # until it is known that others will do
+        self._surveyed = False
+        self._changed, self._closing = asyncio.Event(), asyncio.Event()
+        self._loop = _ThreadlessLoop()
+        self._thread = threading.Thread(target=self._run, name="procpool-cluster", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(PATIENCE)
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            asyncio.set_event_loop(self._loop)
+            runner.run(self._main())
+
+    async def _main(self) -> None:
+        self._client: Any = None
+        serving = asyncio.create_task(self._serve())
+        await self._closing.wait()
+        for task in (serving, *self._tasks):
+            task.cancel()
+        await asyncio.wait([serving, *self._tasks])
+        if self._client:
+            with suppress(Exception):
+                await within(_CLOSING_PATIENCE, self._client.close())
+            await self._client.rpc.close()
+
+    async def _serve(self) -> None:
+        address = self._target.address
+        problem = f"cannot reach the Dask scheduler at {address}"
+        try:
+            await self._connect()
+            problem = f"lost the connection to the Dask scheduler at {address}"
+            await self._keep_surveying()
+        except WorkerStartError as error:
+            self._fail(error)
+        except Exception as error:
+            failure = ClusterError(f"{problem}: {summarise(error.__cause__ or error)}")
+            failure.__cause__ = error
+            self._fail(failure)
+
+    def _fail(self, error: WorkerStartError) -> None:
+        self._post(lambda: self._owner.on_failure(error))
+        for line in self._lines.values():
+            line.fail(ConnectionError(str(error)))
+
+    async def _connect(self) -> None:
+        address, security, timeout, _ = self._target
+        self._client = distributed.Client(  # type: ignore[no-untyped-call]
+            address,
+            timeout=timeout,
+            security=security,
+            set_as_default=False,
+            asynchronous=True,
+            name="procpool",
+        )
+        await within(ceil(timeout) + 1, self._client)
+
+    async def _keep_surveying(self) -> None:
+        while True:
+            self._changed.clear()
+            self._survey(await self._list_hosts())
+            pause = self._loop.call_later(_SURVEY_INTERVAL, self._changed.set)
+            await self._changed.wait()
+            pause.cancel()
+
+    async def _list_hosts(self) -> dict[str, int]:
+        """Dask would go on trying to reconnect, but by then it has cancelled every task."""
+        listing = asyncio.create_task(within(_SCHEDULER_PATIENCE, self._client.scheduler.ncores()))
+        try:
+            while self._client.status == "running":
+                if (await asyncio.wait([listing], timeout=_SURVEY_INTERVAL))[0]:
+                    threads: dict[str, int] = listing.result()
+                    return threads
+            raise ConnectionError("it has gone away")
+        finally:
+            listing.cancel()
+
+    def _survey(self, threads: dict[str, int]) -> None:
+        for address, line in self._lines.items():
+            line.check_tasks()
+            if line.check_delay():
+                self._post(partial(self._owner.on_delay, line, line.delayed))
+            if address not in threads:
+                line.fail(ConnectionError("it has left the cluster"))
+        self._unfit = {each: why for each, why in self._unfit.items() if each in threads}
+        if threads and len(self._unfit) == len(threads):
+            raise next(iter(self._unfit.values()))
+        while self._unreported and any(line.joined for line in self._lines.values()):
+            logger.warning("leaving out a host: %s", self._unreported.pop())
+        room = (self._target.max_workers or inf) - sum(e.workers for e in self._lines.values())
+        for address in sorted(threads.keys() - {*self._lines, *self._unfit, *self._resting}):
+            if workers := int(min(threads[address], room)):
+                room -= workers
+                line = self._lines[address] = Line(self._client, address, workers)
+                self._tasks.add(task := asyncio.create_task(self._keep(line)))
+                task.add_done_callback(self._tasks.discard)
+        if not self._surveyed and all(line.joined for line in self._lines.values()):
+            self._surveyed = True
+            self._post(self._owner.on_survey)
+            if not threads:
+                logger.warning("%s has no workers yet; jobs wait for one", self._target.address)
+
+    async def _keep(self, line: Line) -> None:
+        address = line.address
+        why = await line.run(self)
+        self._post(lambda: self._owner.on_loss(line, why))
+        del self._lines[address]
+        if isinstance(why, WorkerStartError):
+            self._unfit[address] = why
+            self._unreported.append(why)
+        else:
+            self._resting.add(address)
+            self._loop.call_later(_REJOIN_AFTER, self._resting.discard, address)
+        self._changed.set()
+
+    def on_join(self, line: Line) -> None:
+        self._post(lambda: self._owner.on_join(line))
+        self._changed.set()
+
+    def on_news(self, line: Line, news: list[bytes]) -> None:
+        self._post(lambda: self._owner.on_news(line, news))

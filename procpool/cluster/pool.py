@@ -1,0 +1,85 @@
+"""`ClusterPool`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
+
+from procpool import settings, units
+from procpool.cluster.engine import ClusterEngine
+from procpool.cluster.link import Target
+from procpool.options import NO_OPTIONS, PARSERS, JobOptions, for_many_jobs
+from procpool.pool import Pool
+from procpool.view import View
+
+_SIZED_BY_DASK = "its size follows the cluster's, so add or remove Dask workers instead"
+_LOCAL_ONLY = {
+    "min_workers": _SIZED_BY_DASK,
+    "idle_timeout": _SIZED_BY_DASK,
+    "mp_context": "its workers are started by their hosts",
+}
+
+
+class ClusterPool(Pool):
+    """A `Pool` with a worker for each thread of each Dask worker.
+
+    Give it a scheduler's address, a `distributed.Client` or a Dask cluster object. It connects at
+    first use. `max_workers` caps how many workers it takes; the other parameters are `Pool`'s.
+    """
+
+    def __init__(
+        self,
+        address_or_client: object,
+        /,
+        *,
+        connect_timeout: object = 10,
+        max_workers: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        max_tasks_per_child: int | None = None,
+        max_pending: int | None = None,
+        threads_per_worker: int | None = None,
+        env: Mapping[str, object] | None = None,
+        drain_timeout: object = 25,
+        handle_sigterm: bool = True,
+        **job_options: object,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name in settings.PARSERS}
+        for name in job_options.keys() - PARSERS.keys():
+            if name in _LOCAL_ONLY:
+                raise TypeError(f"a ClusterPool has no {name}: {_LOCAL_ONLY[name]}")
+            hint = units.nearest(name, [*given, "connect_timeout", *PARSERS])
+            raise TypeError(f"ClusterPool has no parameter {name!r}; {hint}")
+        checked = settings.Settings(**given)
+        timeout = units.parse_duration(connect_timeout, "connect_timeout")
+        target = Target(*_scheduler_of(address_or_client), timeout, checked.max_workers)
+        options = for_many_jobs(JobOptions(**job_options), "a pool")
+        View.__init__(self, ClusterEngine(target, checked, options), NO_OPTIONS)
+
+    @classmethod
+    def from_config(cls, path: object = None, **overrides: Any) -> NoReturn:
+        raise TypeError("a ClusterPool has no from_config: give it an address and keywords")
+
+    def resize(self, n: int) -> NoReturn:
+        raise TypeError(f"a ClusterPool has no resize: {_SIZED_BY_DASK}")
+
+    def add_workers(self, n: int = 1) -> NoReturn:
+        raise TypeError(f"a ClusterPool has no add_workers: {_SIZED_BY_DASK}")
+
+    def remove_workers(self, n: int = 1) -> NoReturn:
+        raise TypeError(f"a ClusterPool has no remove_workers: {_SIZED_BY_DASK}")
+
+
+def _scheduler_of(given: Any) -> tuple[str, Any]:
+    """Its address, and the credentials that go with it."""
+    if isinstance(given, str) and given:
+        return given, None
+    address = getattr(given, "scheduler_address", None) or getattr(
+        getattr(given, "scheduler", None), "address", None
+    )
+    if not isinstance(address, str):
+        raise TypeError(
+            "ClusterPool takes a Dask scheduler's address, such as 'tcp://10.0.0.1:8786',"
+            f" an open distributed.Client or a Dask cluster, not {given!r:.80}"
+        )
+    return address, getattr(given, "security", None)

@@ -1,0 +1,59 @@
+"""Results that cross a host unopened, so that the Dask worker runs none of the user's code.
+
+A number or None is itself. Anything else is a pickle: bytes, or a tuple with its large buffers.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from pickle import PickleBuffer, UnpicklingError, loads
+from typing import Any
+
+from procpool.errors import add_note
+from procpool.scheduling.work import Outcome
+from procpool.supervisor import courier
+from procpool.wire.failures import dump_failure
+from procpool.wire.parcels import load_with_buffers
+
+
+def _parts(*parts: Any) -> tuple[PickleBuffer, ...]:
+    return tuple(map(PickleBuffer, parts))
+
+
+read = partial(courier.read_results, load=bytes, load_parts=_parts)
+
+
+def seal_errors(errors: dict[int, Any]) -> dict[int, Any]:
+    """A crash or a limit is an error that the host made itself."""
+    return {
+        offset: dump_failure(error) if isinstance(error, BaseException) else error
+        for offset, error in errors.items()
+    }
+
+
+def unseal(outcome: Outcome, host: str) -> int:
+    """Load an outcome's values and errors in place, and return their size in bytes."""
+    values, errors, size = outcome.values, outcome.errors, 0
+    if not errors and {bytes, tuple}.isdisjoint(map(type, values)):
+        return 0
+    for offset, value in enumerate(values):
+        sealed = errors.get(offset, value)
+        try:
+            if type(sealed) is bytes:
+                size += len(sealed)
+                loaded = loads(sealed)
+            elif type(sealed) is tuple:
+                size += sum(map(len, sealed))
+                loaded = load_with_buffers(*sealed)
+            else:
+                continue
+        except BaseException as error:
+            values[offset], errors[offset] = None, courier.explain(error)
+            continue
+        if offset not in errors:
+            values[offset] = loaded
+            continue
+        errors[offset] = loaded
+        if isinstance(loaded, UnpicklingError) and isinstance(loaded.__cause__, ImportError):
+            add_note(loaded, f"The host {host} cannot import it: install it on every host.")
+    return size
