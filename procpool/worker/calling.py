@@ -37,11 +37,12 @@ class Caller:
         self._surroundings, self._spoil = surroundings, spoil
         self._functions: dict[bytes, Any] = {}
         self._measured_at = 0.0
-        self._fresh_memory = self._leftover = 0
+        self._batches = self._fresh_memory = self._unmeasured = self._leftover = 0
 
     def for_batch(self, lane: Lane, routine: Routine, pickled: bool) -> Callable[[Any], Any]:
         """What to call with each item. Whatever can fail or crash is left to happen in a job."""
         self._lane, self._routine, self._pickled = lane, routine, pickled
+        self._batches += 1
         if routine[2] == CALL:
             return self._call_submitted
         if routine[1] in parcels.opened:
@@ -130,12 +131,14 @@ class Caller:
         # Measuring takes longer than a small job, and little can change in a millisecond.
         if monotonic() - self._measured_at > 0.001:
             used = system.private_memory(os.getpid())
-            self._fresh_memory = self._fresh_memory or used
+            if not self._fresh_memory:
+                # If jobs without a limit came first, any of this may be what they left.
+                self._fresh_memory, self._unmeasured = used, used if self._batches > 1 else 0
             self._leftover = max(0, used - self._fresh_memory)
             self._measured_at = monotonic()
             if self._leftover > limit:
                 self._spoil()  # or jobs that each leak a little would grow it without bound
-        return self._leftover
+        return self._leftover + self._unmeasured
 
 
 def _open(parcel_id: Any) -> Any:
