@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from support import note, segfault
+from support import note, notes, segfault
 
 from procpool.wire.channel import DONE, Channel, frame
 
@@ -87,6 +87,19 @@ def attempt(log, index, stage=None, fault=None):
 def fail_on_signal(fault):
     signal.signal(signal.SIGUSR1, lambda *_: fault())
     return os.getpid()
+
+
+def fail_after(log, successes, fault):
+    note(log, os.getpid())
+    if len(notes(log)) > successes:
+        fault()
+
+
+_kept = []
+
+
+def keep(megabytes):
+    _kept.append(b"x" * (megabytes << 20))
 
 
 def grow(megabytes, seconds=60):

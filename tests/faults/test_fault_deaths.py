@@ -9,9 +9,9 @@ import sys
 import time
 
 import pytest
-from fault_jobs import FAULTS, PROGRAMS, raise_error, start_program
+from fault_jobs import FAULTS, PROGRAMS, fail_after, raise_error, start_program
 from fault_programs import is_alive
-from support import PATIENCE, eventually, hold, note, notes, segfault
+from support import PATIENCE, eventually, hold, notes, segfault
 
 import procpool
 from procpool import WorkerCrashed, WorkerStartError
@@ -157,12 +157,6 @@ def test_a_program_that_opens_the_terminal_fails_instead_of_stopping(launch):
         print(job.result().returncode)
     """)
     assert program.succeed() == ["1"]
-
-
-def fail_after(log, successes, fault):
-    note(log, os.getpid())
-    if len(notes(log)) > successes:
-        fault()
 
 
 @pytest.mark.parametrize("kind", ["exception", "segfault", "SIGKILL"])

@@ -49,6 +49,11 @@ def run_with_intrusion(action, step, intrude=interrupt, files=("",)):
 
 
 def check_still_works(pool):
+    """The job comes first, since `wait` would wake a result thread that had missed its bell."""
+    try:
+        assert pool.options(key=2).submit(abs, -1).result(PATIENCE) == 1
+    except procpool.QueueFull:
+        pass  # the interrupted job may be waiting
     assert pool.wait(PATIENCE)
     assert pool.submit(abs, -1).result(PATIENCE) == 1
 

@@ -8,13 +8,11 @@ import sys
 import time
 
 import pytest
-from fault_jobs import WhenLoaded, grow, start_program, stick_in_c
+from fault_jobs import WhenLoaded, grow, keep, start_program, stick_in_c
 from fault_programs import is_alive
 from support import PATIENCE, eventually, note, notes
 
 from procpool import MemoryLimitExceeded, TimeLimitExceeded
-
-_kept = []
 
 
 def test_a_time_limit_says_where_the_job_was(pool):
@@ -36,7 +34,7 @@ def stop_itself():
 
 def take_over_the_signal():
     faulthandler.unregister(signal.SIGVTALRM)
-    signal.signal(signal.SIGVTALRM, lambda *_: sys.exit("woken"))
+    signal.signal(signal.SIGVTALRM, lambda *_: None)
     time.sleep(300)
 
 
@@ -126,10 +124,6 @@ def test_pages_shared_with_a_forked_child_count_once(pool):
         return len(held) >> 20
 
     assert pool.options(memory_limit="120MiB").submit(job).result(PATIENCE) == 70
-
-
-def keep(megabytes):
-    _kept.append(b"x" * (megabytes << 20))
 
 
 def test_a_job_does_not_pay_for_what_earlier_jobs_left(pool):

@@ -183,7 +183,7 @@ def test_running_out_of_descriptors_is_an_error_and_not_a_hang(launch):
         import logging, resource
         logging.disable()
         procpool.Pool(1).start().shutdown()
-        for limit in range(4, 20):
+        for limit in range(4, 24):
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, 100))
             try:
                 with procpool.Pool(1) as pool:
