@@ -99,7 +99,8 @@ class Job(Future[T]):
         try:
             raise self.exception()  # type: ignore[misc]
         finally:
-            del self  # or the traceback would hold the job, which holds the exception
+            # Or the traceback would hold the job, which holds the exception.
+            self = None  # type: ignore[assignment]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._ended is not FINISHED:
