@@ -14,6 +14,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import repeat
+from operator import is_, itemgetter
 from typing import Any
 
 import joblib
@@ -23,6 +25,7 @@ from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 from procpool.errors import add_note
 from procpool.future import Job
 from procpool.pool import Pool
+from procpool.wire.parcels import Call
 
 __all__ = ["ProcpoolBackend", "close"]
 
@@ -123,7 +126,7 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
         self.reset_batch_stats()
 
     def submit(self, func: Any, callback: Callable[[Any], None]) -> Job[Any] | None:
-        func.items = [(self._sent_once(function), *rest) for function, *rest in func.items]
+        func.items = self._compact(func.items)
         try:
             job = self._pool.submit(func)
         except BaseException as error:
@@ -139,8 +142,17 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
             job.kill()
         return job
 
+    def _compact(self, tasks: list[Any]) -> object:
+        """What loads as these tasks. Most have one function, and columns pickle faster than rows."""
+        function = tasks[0][0]
+        if not all(map(is_, map(itemgetter(0), tasks), repeat(function))):
+            return tasks
+        arguments, keywords = (list(map(itemgetter(column), tasks)) for column in (1, 2))
+        functions = Call(repeat, self._sent_once(function))
+        return Call(zip, functions, arguments, keywords if any(keywords) else Call(repeat, {}))
+
     def _sent_once(self, function: object) -> object:
-        """A function that task after task has, with all that is bound to it, travels only once."""
+        """A function that batch after batch has, with all that is bound to it, travels once."""
         if function is not self._function:
             self._function, self._handle = function, None
             return function

@@ -33,13 +33,13 @@ class Progress:
     def __init__(self, total: int | None, name: str) -> None:
         self._bar: Any = _bar_class()(
             total=total,
-            desc=name,
             unit="job",
             file=sys.stderr,
             dynamic_ncols=True,
             miniters=1,
             smoothing=0.1,
         )
+        self._bar.set_description_str(name)  # as `desc=`, the widget would take it for HTML
 
     @property
     def total(self) -> int | None:

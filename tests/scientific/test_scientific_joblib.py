@@ -1,0 +1,158 @@
+import os
+import pickle
+import threading
+from functools import partial
+from itertools import count, islice
+
+import joblib
+import numpy as np
+import psutil
+import pytest
+from joblib import Parallel, delayed
+from support import Gate, double, eventually, hold, run_script, segfault
+
+import procpool
+import procpool.joblib
+
+
+@pytest.fixture(autouse=True)
+def backend():
+    with joblib.parallel_config(backend="procpool", n_jobs=2):
+        yield
+    procpool.joblib.close()
+
+
+def test_tasks_run_in_warm_workers_and_come_back_in_order():
+    assert Parallel()(delayed(double)(x) for x in range(5000)) == list(range(0, 10000, 2))
+    assert Parallel()([]) == []
+    with Parallel() as parallel:
+        calls = [parallel(delayed(os.getpid)() for _ in range(9)) for _ in range(3)]
+    calls += [Parallel()(delayed(os.getpid)() for _ in range(9)) for _ in range(3)]
+    assert len({pid for pids in calls for pid in pids}) <= 2
+    assert None not in Parallel()(delayed(procpool.worker_index)() for _ in range(3))
+
+
+def test_a_batch_may_mix_functions_and_keywords():
+    tasks = [delayed(int)("11"), delayed(int)("11", base=2), delayed(int)("7"), delayed(len)("ab")]
+    assert Parallel(batch_size=2)(tasks * 9) == [11, 3, 7, 2] * 9
+
+
+def test_n_jobs():
+    assert Parallel(1)([delayed(os.getpid)()]) == [os.getpid()]
+    assert joblib.effective_n_jobs(-1) == joblib.cpu_count()
+    with pytest.raises(ValueError, match="n_jobs == 0"):
+        Parallel(0)([])
+
+
+def test_generators_yield_while_tasks_run(gate):
+    tasks = [delayed(hold)(gate.folder, "slow"), delayed(str)("quick")]
+    unordered = Parallel(return_as="generator_unordered")(tasks)
+    assert next(unordered) == "quick"
+    gate.release()
+    assert list(unordered) == ["slow"]
+
+    endless = Parallel(return_as="generator")(delayed(double)(x) for x in count())
+    assert list(islice(endless, 3)) == [0, 2, 4]
+    with pytest.warns(UserWarning, match="cancelled|not used"):
+        endless.close()
+
+
+def test_an_error_keeps_its_type_and_place_and_ends_the_other_tasks(gate, caplog):
+    def fail():
+        gate.started()
+        raise KeyError("the cause")
+
+    with Parallel() as parallel:
+        with pytest.raises(KeyError, match='raise KeyError\\("the cause"\\)'):
+            parallel([delayed(hold)(gate.folder), delayed(fail)()])
+        eventually(lambda: not psutil.pid_exists(gate.started()[0]))
+        assert parallel(delayed(double)(x) for x in range(3)) == [0, 2, 4]
+    assert not caplog.records
+
+
+def test_one_calls_failure_leaves_another_running(gate):
+    running = Parallel(return_as="generator")([delayed(hold)(gate.folder, "kept")])
+    gate.started()
+    with pytest.raises(procpool.WorkerCrashed):
+        Parallel()([delayed(segfault)()])
+    gate.release()
+    assert list(running) == ["kept"]
+
+
+def test_bad_tasks_and_bad_input_raise():
+    lock = threading.Lock()
+    with pytest.raises(pickle.PicklingError, match="lock"):
+        Parallel()(map(delayed(lambda _: lock), range(9)))
+    with pytest.raises(ZeroDivisionError):
+        Parallel()(delayed(double)(1 / x) for x in range(50, -1, -1))
+    with pytest.raises(TypeError, match="time_limit"):
+        Parallel(time_limt=1)([])
+
+
+def test_timeout(gate):
+    with pytest.raises((TimeoutError, joblib.parallel.TimeoutError)):
+        Parallel(timeout=0.1)([delayed(hold)(gate.folder)])
+
+
+def test_nested_calls_use_threads_and_then_none():
+    def backends(depth):
+        name = type(joblib.parallel.get_active_backend()[0]).__name__
+        return [name, *Parallel(2)([delayed(backends)(depth - 1)])[0]] if depth else [name]
+
+    assert backends(2) == ["ProcpoolBackend", "ThreadingBackend", "SequentialBackend"]
+
+
+def test_shared_memory_is_left_to_threads():
+    seen = []
+    Parallel(require="sharedmem", n_jobs=2)(delayed(seen.append)(x) for x in range(3))
+    assert sorted(seen) == [0, 1, 2]
+
+
+def test_a_bound_array_is_fresh_in_each_call_and_tasks_may_write_to_arguments():
+    array = np.zeros(1 << 18)
+    read = delayed(partial(np.take, array))
+    with Parallel() as parallel:
+        for value in (1, 2):
+            array[:] = value
+            assert parallel(map(read, range(50))) == [value] * 50
+        parallel(delayed(np.ndarray.fill)(array, 9) for _ in range(4))
+    assert array.max() == 2
+
+
+def test_pool_settings_pass_through(tmp_path):
+    with joblib.parallel_config(backend="procpool", inner_max_num_threads=3, env={"MODE": "x"}):
+        names = ["OMP_NUM_THREADS", "MODE"]
+        assert Parallel(2)(map(delayed(os.getenv), names)) == ["3", "x"]
+    with pytest.raises(procpool.TimeLimitExceeded):
+        Parallel(time_limit=0.1)([delayed(hold)(Gate(tmp_path).folder)])
+
+
+def test_a_pool_that_cannot_start_raises():
+    with pytest.raises(procpool.WorkerStartError):
+        Parallel(initializer=int, initargs=["x"])(delayed(double)(x) for x in range(9))
+
+
+def test_grid_search_scores_match_the_default_back_ends(tmp_path):
+    script = """
+        import joblib, procpool.joblib
+        from sklearn.datasets import load_digits
+        from sklearn.model_selection import GridSearchCV
+        from sklearn.tree import DecisionTreeClassifier
+
+        X, y = load_digits(return_X_y=True)
+
+        def search(backend):
+            def score(model, X, y):
+                assert (procpool.worker_index() is not None) == (backend == "procpool")
+                return model.score(X, y)
+
+            model, grid = DecisionTreeClassifier(random_state=0), {"max_depth": [2, 4, 8]}
+            with joblib.parallel_config(backend=backend, n_jobs=2):
+                found = GridSearchCV(model, grid, scoring=score, error_score="raise").fit(X, y)
+            print(found.cv_results_["mean_test_score"].tolist(), found.best_params_)
+
+        search("procpool")
+        search("loky")
+    """
+    ours, default = run_script(tmp_path, script).stdout.splitlines()
+    assert ours == default and ours.endswith("{'max_depth': 8}")
