@@ -143,7 +143,7 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
         return job
 
     def _compact(self, tasks: list[Any]) -> object:
-        """What loads as these tasks. Most have one function, and columns pickle faster than rows."""
+        """What loads as these tasks. Most share a function, and columns pickle faster."""
         function = tasks[0][0]
         if not all(map(is_, map(itemgetter(0), tasks), repeat(function))):
             return tasks

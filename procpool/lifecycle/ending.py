@@ -9,15 +9,18 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from time import monotonic
 
 from procpool.errors import PoolClosed
 from procpool.lifecycle import drain, registry
 from procpool.supervisor.loop import Supervisor
 from procpool.supervisor.process import launching
+from procpool.wire.reloads import shell
 
 INTERRUPTED = "the program was interrupted"
 
 _CALLBACK_GRACE = 1.0
+_KERNEL_GRACE = 1.0
 
 _exit_hooks: list[Callable[[], None]] = []
 _exiting = False
@@ -121,6 +124,9 @@ def _finish_all() -> None:
     supervisors = list(registry.running)
     for supervisor in supervisors:
         supervisor.close()
+        if hasattr(shell(), "kernel"):  # a restart means stop, and Jupyter does not wait long
+            deadline, reason = monotonic() + _KERNEL_GRACE, "the kernel was shut down"
+            supervisor.post(functools.partial(supervisor.control.kill_at, deadline, reason))
     for supervisor in supervisors:
         supervisor.join()
 
