@@ -34,6 +34,10 @@ class Named:
         return load, (self.name,)
 
 
+def warm_up() -> None:
+    """As an initializer, this has a worker import this module before its first job is due."""
+
+
 def load(name: str) -> Loaded:
     started = time.monotonic()
     try:

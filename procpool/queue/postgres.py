@@ -110,8 +110,8 @@ class _UnixTimeLoader(Loader):
 def _parse(url: str) -> dict[str, Any]:
     """Connection parameters. libpq's messages quote what they cannot read, so none is shown."""
     rest = url.partition("://")[2]
-    # With a bare "@" or "/" in a password, libpq takes part of it for the host, port or name.
-    if re.fullmatch(r"([^@/]*@)?[^@]*", rest):
+    # With a bare "@", "/" or "?" in a password, libpq takes part of it for the host, port or name.
+    if re.fullmatch(r"([^@/?]*@)?[^@]*", rest):
         try:
             given = conninfo_to_dict("postgresql://" + rest)
         except (psycopg.Error, UnicodeError):

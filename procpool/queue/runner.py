@@ -13,6 +13,7 @@ from typing import Any
 
 from procpool import JobResult, Pool, units
 from procpool.options import PARSERS
+from procpool.queue.call import warm_up
 from procpool.queue.database import Database
 from procpool.queue.encoding import check_text, loads
 from procpool.queue.errors import DatabaseUnavailable
@@ -47,6 +48,7 @@ def work(
         raise TypeError(f"a runner sets its pool's {name} itself")
     workers = None if workers is None else units.parse_int(workers, "workers", 1)
     queues = [check_text(name, "queue", 100) for name in queues]
+    pool_options = {"initializer": warm_up, **pool_options}
 
     with (
         _deferring_sigterm() as sigterms,

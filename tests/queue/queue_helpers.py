@@ -1,16 +1,6 @@
-import time
 from pathlib import Path
 
 import psutil
-
-
-def until(condition, timeout=60):
-    """Wait for a true value, and return it."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return value
 
 
 def lines(log):

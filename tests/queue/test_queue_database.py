@@ -90,6 +90,7 @@ def test_the_queue_can_share_a_file_with_other_tables(tmp_path):
         "postgresql://procpool:hunter2%zz@{server}/postgres",
         "postgresql://procpool:hunter2@[{server}/postgres",
         "postgresql://procpool:hunter2@{server}/postgres?sslmode=bad",
+        "postgresql://{server}?password=x@hunter2",
         "postgresql://127.0.0.1:hunter2",
         "postgresql:/procpool:hunter2@{server}/postgres",
         "mysql://procpool:hunter2@{server}/postgres",

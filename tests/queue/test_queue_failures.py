@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 import queue_jobs as jobs
-from queue_helpers import counted, is_gone, lines, until
+from queue_helpers import counted, is_gone, lines
+from support import eventually
 
 from procpool.queue import DatabaseUnavailable, JobFailed, call
 from procpool.queue.database import Database
@@ -21,10 +22,10 @@ only_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
 def test_sigterm_finishes_the_running_jobs_and_leaves_the_rest(queue, start_runner, log, gate):
     queue.enqueue_many(jobs.wait_for_gate, [log] * 5, [gate] * 5)
     runner = start_runner("-j", 2)
-    until(lambda: len(lines(log)) == 2)
+    eventually(lambda: len(lines(log)) == 2)
     runner.terminate()
     runner.terminate()
-    until(lambda: "stopping" in runner.messages.read_text())
+    eventually(lambda: "stopping" in runner.messages.read_text())
     Path(gate).touch()
     assert runner.wait() == 143
     assert counted(queue) == {"succeeded": 2, "waiting": 3}
@@ -35,7 +36,7 @@ def test_sigterm_finishes_the_running_jobs_and_leaves_the_rest(queue, start_runn
 def test_ctrl_c_kills_the_running_jobs_and_puts_them_back(queue, start_runner, log, gate):
     id = queue.enqueue(jobs.wait_for_gate, log, gate)
     runner = start_runner("-j", 1)
-    [worker] = until(lambda: lines(log))
+    [worker] = eventually(lambda: lines(log))
     runner.send_signal(signal.SIGINT)
     assert runner.wait() == 130
     assert is_gone(worker)
@@ -46,10 +47,10 @@ def test_ctrl_c_kills_the_running_jobs_and_puts_them_back(queue, start_runner, l
 def test_a_lease_is_renewed_while_a_job_runs(queue, start_runner, log, gate):
     id = queue.enqueue(jobs.wait_for_gate, log, gate)
     start_runner("-j", 1, "--lease", 2)
-    until(lambda: lines(log))
+    eventually(lambda: lines(log))
     first = queue.job(id).held_until
     rival = start_runner("-j", 1, "--burst")
-    until(lambda: queue.now() > first + 0.1 and len(queue.runners()) == 2)
+    eventually(lambda: queue.now() > first + 0.1 and len(queue.runners()) == 2)
     Path(gate).touch()
     assert rival.wait() == 0
     assert (len(lines(log)), queue.job(id).state) == (1, "succeeded")
@@ -60,9 +61,9 @@ def test_a_dead_runners_jobs_return_and_only_started_ones_use_an_attempt(
 ):
     ids = queue.enqueue_many(jobs.pass_or_wait, [log] * 400, [""] * 200 + [gate] * 200)
     runner = start_runner("-j", 2, "--lease", 1)
-    until(lambda: len(lines(log)) == 2)
+    eventually(lambda: len(lines(log)) == 2)
     runner.kill()
-    until(lambda: all(map(is_gone, lines(log))))
+    eventually(lambda: all(map(is_gone, lines(log))))
     Path(gate).touch()
     queue.work(2, burst=True)
     assert counted(queue) == {"succeeded": 400}
@@ -75,18 +76,18 @@ def test_a_runner_that_lost_its_lease_kills_the_job_and_records_nothing(
     gates = tmp_path / "opens", tmp_path / "stays shut"
     ends, goes_on = (queue.enqueue(jobs.wait_for_gate, log, str(gate)) for gate in gates)
     stale = start_runner("-j", 2, "--lease", 1)
-    old_workers = until(lambda: len(lines(log)) == 2 and lines(log))
+    old_workers = eventually(lambda: len(lines(log)) == 2 and lines(log))
     with connect() as connection:  # Stop it while it holds no lock.
         connection.execute("UPDATE procpool_runners SET pid = pid")
         stale.send_signal(signal.SIGSTOP)
-        until(lambda: psutil.Process(stale.pid).status() == psutil.STATUS_STOPPED)
+        eventually(lambda: psutil.Process(stale.pid).status() == psutil.STATUS_STOPPED)
     start_runner("-j", 2)
-    until(lambda: len(lines(log)) == 4)
+    eventually(lambda: len(lines(log)) == 4)
     gates[0].touch()
     queue.result(ends)
 
     stale.send_signal(signal.SIGCONT)
-    until(lambda: any(map(is_gone, old_workers)) and len(queue.runners()) == 2)
+    eventually(lambda: any(map(is_gone, old_workers)) and len(queue.runners()) == 2)
     gates[1].touch()
     for id in (ends, goes_on):
         assert str(queue.result(id)) in lines(log)[2:]
@@ -139,10 +140,10 @@ def test_a_commit_whose_answer_is_lost_costs_nothing(queue, log, monkeypatch):
 def test_a_restart_within_the_lease_runs_nothing_twice(queue, server, start_runner, log, gate):
     id = queue.enqueue(jobs.wait_for_gate, log, gate)
     runner = start_runner("-j", 1, "--lease", 100)
-    until(lambda: lines(log))
+    eventually(lambda: lines(log))
     server.stop()
     Path(gate).touch()
-    until(lambda: "waiting for the database" in runner.messages.read_text())
+    eventually(lambda: "waiting for the database" in runner.messages.read_text())
     with pytest.raises(DatabaseUnavailable):
         queue.enqueue(jobs.pid)
     server.start()
@@ -155,9 +156,9 @@ def test_a_restart_within_the_lease_runs_nothing_twice(queue, server, start_runn
 def test_a_runner_cut_off_for_its_whole_lease_kills_its_job(queue, server, start_runner, log, gate):
     id = queue.enqueue(jobs.wait_for_gate, log, gate)
     start_runner("-j", 1, "--lease", 1)
-    [worker] = until(lambda: lines(log))
+    [worker] = eventually(lambda: lines(log))
     server.stop()
-    until(lambda: is_gone(worker))
+    eventually(lambda: is_gone(worker))
     server.start()
     Path(gate).touch()
     assert str(queue.result(id)) != worker
@@ -178,13 +179,22 @@ def test_an_open_transaction_of_a_caller_holds_up_no_runner(queue, connect, log)
     assert queue.job(waiting).state == "succeeded"
 
 
+@only_postgres
+def test_a_process_that_stalls_in_a_transaction_loses_its_locks(queue):
+    id = queue.enqueue(jobs.pid)
+    with pytest.raises(DatabaseUnavailable), queue._database.transaction(stall_limit=0.5) as tx:
+        tx.lock_order()
+        queue.cancel(id)
+    assert queue.cancel(id)
+
+
 def test_four_runners_in_chaos_lose_no_job_and_keep_each_keys_order(
     request, db, queue, start_runner, log
 ):
     chance = random.Random(7)
     flags = "-j", 2, "--lease", 1
     runners = [start_runner(*flags) for _ in range(4)]
-    until(lambda: len(queue.runners()) == 4)
+    eventually(lambda: len(queue.runners()) == 4)
 
     blows, a_round = ["kill", "stop", "restart", "kill", "stop", "kill"], 8
     each = len(blows) * a_round
@@ -194,7 +204,7 @@ def test_four_runners_in_chaos_lose_no_job_and_keep_each_keys_order(
         for key, group in ids.items():
             calls = [(log, key, len(group) + n) for n in range(a_round)]
             group += queue.options(key=key).enqueue_many(jobs.step, calls, star=True)
-        until(lambda before=before: len(lines(log)) > before + 20)
+        eventually(lambda before=before: len(lines(log)) > before + 20)
         victim = chance.randrange(4)
         if blow == "kill":
             runners[victim].kill()

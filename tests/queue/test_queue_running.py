@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 import queue_jobs as jobs
-from queue_helpers import counted, lines, until
+from queue_helpers import counted, lines
+from support import eventually
 
 from procpool import Retry, WorkerStartError
 from procpool.queue import JobFailed
@@ -215,7 +216,7 @@ def test_a_unique_job_can_be_added_once_its_equal_runs(queue, log, gate):
     unique = queue.options(unique=True)
     first = unique.enqueue(jobs.wait_for_gate, log, gate)
     with working(queue, 1):
-        until(lambda: lines(log))
+        eventually(lambda: lines(log))
         second = unique.enqueue(jobs.wait_for_gate, log, gate)
         [runner], job = queue.runners(), queue.job(first)
         refused = not queue.cancel(first)
@@ -231,12 +232,12 @@ def test_jobs_taken_ahead_go_back_when_slow_ones_block_them(queue, log, gate):
     ids = queue.enqueue_many(jobs.pass_or_wait, [log] * 600, [""] * 300 + [gate] * 2 + [""] * 298)
     with working(queue, 2):
         try:
-            until(lambda: len(lines(log)) == 2)
-            until(lambda: queue.counts()["running"] == 2)
-            until(lambda: not any(job.held_by for job in queue.jobs("waiting", limit=600)))
+            eventually(lambda: len(lines(log)) == 2)
+            eventually(lambda: queue.counts()["running"] == 2)
+            eventually(lambda: not any(job.held_by for job in queue.jobs("waiting", limit=600)))
             assert {job.attempts for job in queue.jobs("waiting", limit=600)} <= {0}
             with working(queue, 1):
-                until(lambda: queue.counts()["succeeded"] == 598)
+                eventually(lambda: queue.counts()["succeeded"] == 598)
         finally:
             Path(gate).touch()
     assert {queue.job(id).attempts for id in ids} == {1}
@@ -293,7 +294,7 @@ def test_retrying_clearing_pruning_and_history(queue, log):
 def test_a_tick_fires_once_however_many_runners_there_are(queue):
     with working(queue, 1, runners=3):
         first = queue.options(queue="ticks").every(0.1, jobs.add, [1], {"b": 2}, name="tick")
-        until(lambda: queue.counts(queue="ticks")["succeeded"] >= 6)
+        eventually(lambda: queue.counts(queue="ticks")["succeeded"] >= 6)
     [last] = queue.schedules()
     assert len(queue.jobs()) <= round((last.next_at - first.next_at) / 0.1)
     assert queue.jobs("succeeded")[0].result == 3
@@ -303,5 +304,5 @@ def test_a_schedule_can_retry_failures(queue, log):
     id = queue.enqueue(jobs.fail_at_first, log, "a", 2)
     queue.every("100ms", "retry-failed")
     with working(queue, 1):
-        until(lambda: queue.job(id).state == "succeeded")
+        eventually(lambda: queue.job(id).state == "succeeded")
     assert len(queue.jobs()) == 1
