@@ -143,6 +143,7 @@ class ClusterCrew:
             shipper.close()
         self._shippers.clear()
         self._link.close()
+        del self._setup  # its initializer's large buffers hold descriptors
 
     def forget_after_fork(self) -> None:
         for shipper in self._shippers.values():

@@ -32,6 +32,7 @@ from procpool.wire.parcels import Parcel
 _BUSY_TICK, _IDLE_TICK = 0.01, 0.25
 _NEWS_INTERVAL = 0.01  # news that no idle worker waits on gathers for this long
 _LAST_CALL = 10.0  # for the caller to fetch the last news
+_UNCLAIMED = 300.0  # the caller may go before its first task has run
 _ALIVE = (Status.running, Status.paused, Status.closing_gracefully)
 _QUESTIONS: dict[int, Callable[[Station, list[int]], dict[int, Any]]] = {
     messages.RECALL: Station.recall,
@@ -73,6 +74,7 @@ class Host:
         self._ended = asyncio.Event()
         self._serving = self._closing = False
         self._hurried = True
+        self._expiry = self._loop.call_later(_UNCLAIMED, self._end_if_unclaimed)
 
     # The thread of the `serve` task
 
@@ -136,7 +138,8 @@ class Host:
         if brief.initializer is not None:
             initializer = depot[brief.initializer]
             initializer.needs = tuple(depot[i] for i in brief.needs if i != brief.initializer)
-        setup = Setup(depot[brief.world], settings.fixed_environment(), initializer, [], ())
+        environment = settings.fixed_environment()
+        setup = Setup(depot[brief.world], environment, initializer, [], (), brief.argv)
         caps = settings.thread_caps(sys.maxsize)  # a worker stands for one of Dask's threads
         stations = {i: Station(i, settings.max_tasks_per_child, self._tell) for i in brief.workers}
         self._stations = stations
@@ -163,6 +166,8 @@ class Host:
             self._is_urgent.set()
 
     def _end(self) -> None:
+        self._expiry.cancel()
+        self._closing = True
         _hosts.pop(self._token, None)
         self._loop.call_later(_LAST_CALL, self._worker.handlers.pop, self._token, None)
         self._news.append(messages.THE_END)
@@ -196,10 +201,12 @@ class Host:
 
     async def _close(self, hurried: bool) -> None:
         self._hurried, self._closing = hurried, True
-        if self._serving:
-            self.packets.put((-1, []))
-            await self._ended.wait()
-        else:
+        self.packets.put((-1, []))  # only to wake it
+        self._end_if_unclaimed()
+        await self._ended.wait()
+
+    def _end_if_unclaimed(self) -> None:
+        if not self._serving:
             self._end()
 
     # Any other thread

@@ -6,13 +6,15 @@ import asyncio
 import os
 import pickle
 import platform
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from concurrent.futures import Future
+from functools import partial
 from itertools import count
 from math import inf
 from typing import Any, Protocol, TypeVar
 
 from procpool.cluster import host, messages
+from procpool.cluster.calls import Calls
 from procpool.cluster.errors import ClusterError
 from procpool.cluster.messages import Message
 from procpool.wire.parcels import Call
@@ -31,29 +33,18 @@ class Listener(Protocol):
     def on_news(self, line: Line, news: list[bytes]) -> None: ...
 
 
-async def within(seconds: int, answer: Awaitable[T]) -> T:
-    """A timeout that does not count the time for which this process was itself held up."""
-    task = asyncio.ensure_future(answer)
-    try:
-        for _ in range(seconds):
-            if (await asyncio.wait([task], timeout=1))[0]:
-                return task.result()
-        raise TimeoutError(f"no answer in {seconds} s")
-    finally:
-        task.cancel()
-
-
 class Line:
-    def __init__(self, client: Any, address: str, workers: int) -> None:
+    def __init__(self, client: Any, calls: Calls, address: str, workers: int) -> None:
         self.address, self.workers = address, workers
         self.joined = self.delayed = False
         self._client, self._loop = client, asyncio.get_running_loop()
+        self._calls = calls
+        self._parts: set[asyncio.Task[Any]] = set()
         self._token = f"procpool-host-{os.urandom(16).hex()}"
         self._numbers = count()
         self._packets: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
         self._tasks: dict[Any, float] = {}  # Dask's futures, each with when it was submitted
         self._longest_delay = _FIRST_DELAY
-        self._blaming: asyncio.Task[None] | None = None
         self._fault: asyncio.Future[Exception] = self._loop.create_future()
 
     # Any thread
@@ -79,34 +70,39 @@ class Line:
 
     async def run(self, listener: Listener) -> Exception:
         """Returns why it ended: a `ClusterError` if the host is of no use."""
-        parts = [asyncio.create_task(self._guard(self._carry()))]
-        parts.append(asyncio.create_task(self._guard(self._listen(listener))))
+        self._spawn(self._carry())
+        self._spawn(self._listen(listener))
         try:
             return await asyncio.shield(self._fault)
         finally:
             self.fail(ConnectionError("the pool has ended"))
-            for part in parts:
+            for part in self._parts:
                 part.cancel()
             for task in self._tasks:
                 task.release()
 
-    async def _guard(self, step: Awaitable[T]) -> T | None:
-        try:
-            return await step
-        except Exception as error:
+    def _spawn(self, step: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """If it fails, so does the line, and it ends when the line does."""
+        self._parts.add(part := asyncio.create_task(step))
+        part.add_done_callback(self._on_done)
+        return part
+
+    def _on_done(self, part: asyncio.Task[Any]) -> None:
+        self._parts.discard(part)
+        if not part.cancelled() and isinstance(error := part.exception(), Exception):
             self.fail(error)
-            return None
 
     async def _listen(self, listener: Listener) -> None:
-        await within(_SLOW_PATIENCE, self._vet())
+        await self._vet()
         self.joined = True
         listener.on_join(self)
-        while (news := await self._call(messages.POLL, [])) is not None:
-            listener.on_news(self, news)
-            if news and not news[-1]:
-                break
-            del news
+        while self._pass_on(await self._call(messages.POLL, [], None), listener):
+            pass
         raise ConnectionError("it has closed")
+
+    def _pass_on(self, news: list[bytes], listener: Listener) -> bool:
+        listener.on_news(self, news)
+        return messages.THE_END not in news[-1:]
 
     async def _vet(self) -> None:
         ours, theirs = platform.python_version(), await self._run(platform.python_version)
@@ -118,9 +114,11 @@ class Line:
         ours = host.version()
         try:
             theirs = await self._run(host.version)
-        except (ImportError, AttributeError) as error:
+        except OSError:
+            raise
+        except Exception as error:  # Dask does not keep its type
             raise ClusterError(
-                f"the host {self.address} cannot import procpool ({summarise(error)});"
+                f"the host {self.address} cannot import procpool ({error});"
                 f" install procpool[cluster]=={ours} where its Dask worker runs"
             ) from None
         if ours != theirs:
@@ -130,7 +128,8 @@ class Line:
         await self._run(host.register, self._token)
 
     async def _run(self, *call: Any) -> Any:
-        return (await self._client.run(*call, workers=[self.address]))[self.address]
+        run = partial(self._client.run, *call, workers=[self.address])
+        return (await self._calls.make(run, _SLOW_PATIENCE))[self.address]
 
     async def _carry(self) -> None:
         while True:
@@ -140,7 +139,8 @@ class Line:
     async def _submit(self, number: int, data: Any) -> None:
         where = [self.address]
         if len(data) > _LARGE_TASK:
-            [data] = await self._client.scatter([data], workers=where, hash=False)
+            scatter = partial(self._client.scatter, [data], workers=where, hash=False)
+            [data] = await self._calls.make(scatter, None)
         key = (self._token.replace("host", "batches"), number) if number else self._token
         task = self._client.submit(pickle.loads, data, key=key, workers=where)
         self._tasks[task] = self._loop.time() if number else inf
@@ -151,8 +151,8 @@ class Line:
         for task in self._tasks:
             if task.status == "cancelled":
                 self.fail(ConnectionError("a task of the pool's was cancelled"))
-            elif task.status == "error" and not self._blaming:
-                self._blaming = asyncio.create_task(self._guard(self._blame(task)))
+            elif task.status == "error" and not self._fault.done():
+                self._spawn(self._blame(task))
 
     def check_delay(self) -> bool:
         """Whether `delayed` has changed: Dask is sitting on batches, for want of a free thread."""
@@ -168,19 +168,16 @@ class Line:
         error = await task.exception()
         raise ClusterError(f"the host {self.address} failed: {summarise(error)}") from error
 
-    async def _call(self, kind: int, about: list[Any]) -> Any:
+    async def _call(self, kind: int, about: list[Any], patience: int | None) -> Any:
         message = {"op": self._token, "kind": kind, "about": about}
-        reply = await self._client.scheduler.proxy(worker=self.address, msg=message)
-        return reply and reply["answer"]
+        call = partial(self._client.scheduler.proxy, worker=self.address, msg=message)
+        if not (reply := await self._calls.make(call, patience)):
+            raise ConnectionError("it has closed")
+        return reply["answer"]
 
     async def _ask(self, kind: int, about: list[Any]) -> Any:
         if self._fault.done():
             return None
         patience = _SLOW_PATIENCE if (kind, about) == (messages.CLOSE, [False]) else PATIENCE
-        call = asyncio.create_task(self._guard(within(patience, self._call(kind, about))))
-        either: list[asyncio.Future[Any]] = [call, self._fault]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if call.cancel() or (answer := call.result()) is None:
-            self.fail(ConnectionError("it has closed"))
-            return None
-        return pickle.loads(answer)
+        await asyncio.wait([call := self._spawn(self._call(kind, about, patience))])
+        return None if call.cancelled() or call.exception() else pickle.loads(call.result())

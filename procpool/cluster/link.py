@@ -15,9 +15,11 @@ from math import ceil, inf
 from typing import Any, NamedTuple, Protocol
 
 import distributed
+from tornado.ioloop import IOLoop
 
+from procpool.cluster.calls import Calls
 from procpool.cluster.errors import ClusterError
-from procpool.cluster.line import PATIENCE, Line, within
+from procpool.cluster.line import PATIENCE, Line
 from procpool.errors import WorkerStartError
 from procpool.supervisor.log import logger
 from procpool.wire.pickling import summarise
@@ -70,6 +72,7 @@ class Link:
         self._unfit: dict[str, WorkerStartError] = {}
         self._unreported: list[WorkerStartError] = []  # until it is known that others will do
         self._surveyed = False
+        self._calls = Calls()
         self._changed, self._closing = asyncio.Event(), asyncio.Event()
         self._loop = _ThreadlessLoop()
         self._thread = threading.Thread(target=self._run, name="procpool-cluster", daemon=True)
@@ -80,9 +83,11 @@ class Link:
         self._thread.join(PATIENCE)
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            asyncio.set_event_loop(self._loop)
-            runner.run(self._main())
+        asyncio.set_event_loop(self._loop)
+        try:
+            self._loop.run_until_complete(self._main())
+        finally:
+            IOLoop.current().close(all_fds=True)  # with any socket that was still connecting
 
     async def _main(self) -> None:
         self._client: Any = None
@@ -91,10 +96,15 @@ class Link:
         for task in (serving, *self._tasks):
             task.cancel()
         await asyncio.wait([serving, *self._tasks])
+        await self._calls.settle()
         if self._client:
             with suppress(Exception):
-                await within(_CLOSING_PATIENCE, self._client.close())
+                await self._calls.make(self._client.close, _CLOSING_PATIENCE)
             await self._client.rpc.close()
+        while left := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=_SURVEY_INTERVAL)
 
     async def _serve(self) -> None:
         address = self._target.address
@@ -125,7 +135,7 @@ class Link:
             asynchronous=True,
             name="procpool",
         )
-        await within(ceil(timeout) + 1, self._client)
+        await self._calls.make(lambda: self._client, ceil(timeout) + 1)
 
     async def _keep_surveying(self) -> None:
         while True:
@@ -137,7 +147,8 @@ class Link:
 
     async def _list_hosts(self) -> dict[str, int]:
         """Dask would go on trying to reconnect, but by then it has cancelled every task."""
-        listing = asyncio.create_task(within(_SCHEDULER_PATIENCE, self._client.scheduler.ncores()))
+        call = self._calls.make(lambda: self._client.scheduler.ncores(), _SCHEDULER_PATIENCE)
+        listing = asyncio.create_task(call)
         try:
             while self._client.status == "running":
                 if (await asyncio.wait([listing], timeout=_SURVEY_INTERVAL))[0]:
@@ -163,7 +174,7 @@ class Link:
         for address in sorted(threads.keys() - {*self._lines, *self._unfit, *self._resting}):
             if workers := int(min(threads[address], room)):
                 room -= workers
-                line = self._lines[address] = Line(self._client, address, workers)
+                line = self._lines[address] = Line(self._client, self._calls, address, workers)
                 self._tasks.add(task := asyncio.create_task(self._keep(line)))
                 task.add_done_callback(self._tasks.discard)
         if not self._surveyed and all(line.joined for line in self._lines.values()):
@@ -181,6 +192,8 @@ class Link:
             self._unfit[address] = why
             self._unreported.append(why)
         else:
+            if not line.joined and not self._closing.is_set() and self._client.status == "running":
+                logger.warning("cannot reach the host %s: %s", address, summarise(why))
             self._resting.add(address)
             self._loop.call_later(_REJOIN_AFTER, self._resting.discard, address)
         self._changed.set()

@@ -42,6 +42,7 @@ class Brief(NamedTuple):
 
     workers: list[int]
     world: int
+    argv: list[str]
     settings: dict[str, Any]
     initializer: int | None
     needs: list[int]

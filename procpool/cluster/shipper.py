@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -52,7 +53,7 @@ class Shipper:
         initializer = setup.initializer
         [world], needs = self._supply([setup.world]), self._supply([initializer])
         first = initializer.id if initializer else None
-        self.add((OPEN, Brief(workers, world, settings, first, needs)))
+        self.add((OPEN, Brief(workers, world, sys.argv, settings, first, needs)))
 
     def ship(self, batch: Batch, number: int, seconds: float) -> None:
         spans, routine = batch.spans, batch.routine._asdict()

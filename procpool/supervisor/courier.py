@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
+from _pickle import loads
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from procpool.wire.channel import Message
 
 
-def _explain(error: BaseException) -> BaseException:
+def explain(error: BaseException) -> BaseException:
     from procpool.wire.failures import frames_of, traceback_of
 
     # The real frames lead back to this thread's, and would keep other jobs' results alive.
@@ -95,7 +96,12 @@ def keep_large_result(worker: WorkerProcess, message: Message) -> None:
 
 
 def read_results(
-    worker: WorkerProcess, batch: Batch, stop: int, seconds: float
+    worker: WorkerProcess,
+    batch: Batch,
+    stop: int,
+    seconds: float,
+    load: Callable[[memoryview], Any] = loads,
+    load_parts: Callable[..., Any] = load_with_buffers,
 ) -> tuple[Outcome, int]:
     """What the journal has on jobs not yet reported, up to `stop`, and its size in bytes."""
 
@@ -103,9 +109,9 @@ def read_results(
         parts = worker.large_results.pop((batch.lane, position))
         if isinstance(parts, BaseException):
             raise parts
-        return load_with_buffers(*parts)
+        return load_parts(*parts)
 
     lane, start = worker.journal.lanes[batch.lane], batch.reported
-    values, errors, size = lane.read(start, stop, load_sent, _explain)
+    values, errors, size = lane.read(start, stop, load_sent, explain, load)
     durations = lane.durations[start:stop].tolist() if batch.routine.timed else None
     return Outcome(values, errors, worker.pid, seconds, durations), size

@@ -82,7 +82,8 @@ class Crew:
             worker = self._unconfigured.pop()
             self._courier.send_parcels(worker, (world, initializer))
             parcel = initializer and initializer.id
-            worker.send((SETUP, worker.slot.index, sys.argv, env, caps, world.id, parcel))
+            argv = self._setup.argv or sys.argv
+            worker.send((SETUP, worker.slot.index, argv, env, caps, world.id, parcel))
 
     def dismiss(self, slot: Slot, now: float) -> None:
         slot.worker.dismiss()

@@ -37,3 +37,4 @@ class Setup(NamedTuple):
     initializer: Parcel | None
     inherited: list[int]  # descriptors of multiprocessing objects in the initializer's arguments
     keep: object  # those arguments, whose descriptors close with them
+    argv: list[str] | None = None  # if not this process's own
