@@ -125,7 +125,8 @@ class Watch:
             if batch not in slot.batches:
                 return None
         _, position = lane.progress()
-        if position is None or not batch.routine.timed or not (started := lane.starts[position]):
+        started: float = 0 if position is None or not batch.routine.timed else lane.starts[position]
+        if position is None or not started:
             return None
         self._scheduler.started(batch, started)
         leftover = lane.head[LEFTOVER]

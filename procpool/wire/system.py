@@ -14,6 +14,7 @@ LINUX = sys.platform == "linux" and "_PROCPOOL_PLAIN_POSIX" not in os.environ
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 SIGKILL = 9
+_CLOSE_ON_EXEC = 1
 
 
 def directory() -> str | None:
@@ -25,8 +26,14 @@ def directory() -> str | None:
 
 def anonymous_file() -> int:
     """A file with no name, which cannot outlive its descriptors and does not need /dev/shm."""
-    if LINUX:
+    if LINUX and hasattr(os, "memfd_create"):
         return os.memfd_create("procpool")
+    if LINUX:  # some builds, conda's among them, were made for a C library without it
+        import ctypes
+
+        create = getattr(ctypes.CDLL(None), "memfd_create", None)
+        if create and (descriptor := create(b"procpool", _CLOSE_ON_EXEC)) >= 0:
+            return int(descriptor)
     import tempfile
 
     with tempfile.TemporaryFile() as file:
