@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from procpool import Job, JobResult, Pool
-from procpool.errors import JobKilled, WorkerStartError
+from procpool.errors import JobKilled, PoolClosed, WorkerStartError
 from procpool.queue import call, outcomes
 from procpool.queue.claiming import Claim
 from procpool.queue.encoding import loads
@@ -43,7 +43,7 @@ class Flight:
     """Used by one thread, but for `abort`."""
 
     def __init__(self, pool: Pool, workers: int) -> None:
-        self.failure: WorkerStartError | None = None
+        self.failure: Exception | None = None
         self._pool = pool
         self._workers = workers
         self._ahead = 0
@@ -58,6 +58,7 @@ class Flight:
         def listen() -> None:
             for result in results:
                 self._done.put((result, time.monotonic()))
+            self.failure = self.failure or PoolClosed("the runner's pool has ended")
 
         results = self._pool.subscribe()
         listener = threading.Thread(target=listen, name="procpool-queue", daemon=True)

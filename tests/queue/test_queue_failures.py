@@ -153,6 +153,16 @@ def test_a_restart_within_the_lease_runs_nothing_twice(queue, server, start_runn
 
 
 @only_postgres
+def test_a_runner_may_start_during_a_restart(queue, server, start_runner):
+    id = queue.enqueue(jobs.add, 1)
+    server.stop()
+    runner = start_runner("-j", 1, "--burst")
+    eventually(lambda: "waiting for the database" in runner.messages.read_text())
+    server.start()
+    assert (runner.wait(), queue.result(id)) == (0, 1)
+
+
+@only_postgres
 def test_a_runner_cut_off_for_its_whole_lease_kills_its_job(queue, server, start_runner, log, gate):
     id = queue.enqueue(jobs.wait_for_gate, log, gate)
     start_runner("-j", 1, "--lease", 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -12,14 +13,17 @@ import click
 from procpool.cli.flags import Command
 from procpool.cli.group import Refusal
 from procpool.errors import ProcpoolError
-from procpool.queue import Queue
+from procpool.queue import DatabaseUnavailable, Queue
 from procpool.queue.encoding import dumps
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def with_queue(create: bool = False) -> Callable[[Command], Command]:
-    """Add --db, and pass the open queue as the command's first argument."""
+def with_queue(create: bool = False, patience: float = 0) -> Callable[[Command], Command]:
+    """Add --db, and pass the open queue as the command's first argument.
+
+    A database that is unavailable is waited for, up to `patience` seconds.
+    """
 
     def decorate(command: Command) -> Command:
         @click.option(
@@ -33,7 +37,7 @@ def with_queue(create: bool = False) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def with_open_queue(db: str, **params: Any) -> Any:
             try:
-                with Queue(db, create=create) as queue:
+                with _open(db, create, patience) as queue:
                     return command(queue, **params)
             except (ProcpoolError, TypeError, ValueError) as error:
                 raise Refusal(str(error)) from error
@@ -41,6 +45,20 @@ def with_queue(create: bool = False) -> Callable[[Command], Command]:
         return with_open_queue
 
     return decorate
+
+
+def _open(db: str, create: bool, patience: float) -> Queue:
+    deadline, warned = time.monotonic() + patience, False
+    while True:
+        try:
+            return Queue(db, create=create)
+        except DatabaseUnavailable as error:
+            if time.monotonic() >= deadline:
+                raise
+            if not warned:
+                click.echo(f"waiting for the database: {error}", err=True)
+            warned = True
+            time.sleep(0.2)
 
 
 def filter_flags(command: Command) -> Command:

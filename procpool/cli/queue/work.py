@@ -20,7 +20,7 @@ log = logging.getLogger("procpool.queue")
 
 
 @click.command()
-@with_queue(create=True)
+@with_queue(create=True, patience=15)  # It may start during a restart, or have a wrong URL.
 @click.option(
     "--workers", "-j", type=click.IntRange(1), metavar="N", help="Default: one for each core."
 )
