@@ -156,6 +156,7 @@ class Job(Future[T]):
         if gate and type(gate[0]) is _Watch:
             return gate[0]
         if _Watch not in map(type, gate):
+            self._source.supervisor.inbox.hurry()
             gate += [self._ended, _Watch()] if self._ended else [_Watch()]
         for entry in gate[:]:
             if type(entry) is _Watch:

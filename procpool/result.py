@@ -76,11 +76,17 @@ class JobResult:
 class Uncollected:
     """Logs a failure if it is dropped before anyone has looked at it."""
 
+    _last_cause = ""
+
     def __init__(self, what: str, error: BaseException) -> None:
         self._what = what
         self.error: BaseException | None = error
 
     def __del__(self) -> None:
         if (error := self.error) is not None:
-            details = type(error), error, error.__traceback__
-            logger.error("%s failed, and nobody collected the error", self._what, exc_info=details)
+            # One mistake can fail a million jobs alike, and one traceback is enough for them.
+            cause = summarise(error)
+            repeated, type(self)._last_cause = cause == self._last_cause, cause
+            details = None if repeated else (type(error), error, error.__traceback__)
+            message = "%s failed, and nobody collected the error: %s"
+            logger.error(message, self._what, cause, exc_info=details)

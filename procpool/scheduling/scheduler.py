@@ -39,7 +39,10 @@ class Scheduler:
         if source.gates is None:
             source.gates = self._gates_for(source)
         self._accept(span, now)
-        if holder := self.backlog.add(span, now):
+        if source.refuses_more:
+            span.place = BEHIND_KEY  # it has no key to pass on
+            self._end(span, Outcome.of_cancelled(len(span.tags)), now)
+        elif holder := self.backlog.add(span, now):
             self._note(holder)
 
     def adopt(self, span: Span, slot: Slot, now: float) -> Batch:
@@ -294,10 +297,7 @@ class Scheduler:
         count = len(gone.tags)
         if error is None and gone.failures:
             error = gone.failures[-1]
-        outcome = Outcome(
-            [None] * count, {} if error is None else dict.fromkeys(range(count), error)
-        )
-        outcome.cancelled = error is None
+        outcome = Outcome.of_cancelled(count) if error is None else Outcome.of_failed(count, error)
         self._end(gone, outcome, now)
 
     def doom(self, batch: Batch, error: BaseException) -> None:

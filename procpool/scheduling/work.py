@@ -25,6 +25,7 @@ class Source:
     max_workers: int | None = None
     unread = 0  # jobs still to come, as far as is known
     closed = False  # its jobs are no longer wanted, so none is to wait again
+    refuses_more = False  # new jobs are cancelled: a drain has fixed where it ends
     gates: tuple[Gate, ...] | None = None
 
     def __init__(self, options: JobOptions, routines: tuple[Any, ...], pace: Pace) -> None:
@@ -105,6 +106,16 @@ class Outcome:
         self.seconds = seconds  # a job, on average; all there is if they were not timed singly
         self.durations = durations
         self.cancelled = False
+
+    @classmethod
+    def of_failed(cls, count: int, error: BaseException) -> Outcome:
+        return cls([None] * count, dict.fromkeys(range(count), error))
+
+    @classmethod
+    def of_cancelled(cls, count: int) -> Outcome:
+        outcome = cls([None] * count, {})
+        outcome.cancelled = True
+        return outcome
 
     def part(self, start: int, stop: int) -> Outcome:
         errors = self.errors

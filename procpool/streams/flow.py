@@ -201,8 +201,6 @@ class Flow:
         feed.unread = 0 if reader.exhausted or self._window else unread
         if chunk.inputs:
             feed.send(chunk)
-            if self._cut:
-                self.cut_short()
 
     def cut_short(self) -> None:
         """For a drain, from a signal handler: drop the inputs that have not started."""

@@ -193,6 +193,7 @@ class Control:
         last that started, and returns the index from which to drop."""
         now = monotonic()
         scheduler = self._supervisor.scheduler
+        source.refuses_more = True
         self._supervisor.printer.release(source)
         batches = self._recall(source, now)
         waiting = [span for span in scheduler.backlog.spans() if span.source is source]

@@ -11,6 +11,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+_LINGER = 0.001
+_POURING = 4  # this many jobs, close together, mean that more are coming
+_CLOSE_TOGETHER = 0.0002
+_SHY = 0.02
+
 
 class Bell:
     """A pipe that wakes a poller. The last reference closes it: a thread may be ringing it."""
@@ -41,6 +46,22 @@ class Inbox:
         # gather instead, and is hurried only by someone who waits.
         self.listening = False
         self.lingering = False
+        self.linger_until = self._read_at = self._shy_until = 0.0
+        self._streak = 0
+
+    def is_due(self, now: float) -> bool:
+        """The result thread: whether to read the entries now."""
+        if self.lingering and now >= self.linger_until:
+            self.lingering = False
+            if len(self.entries) < _POURING:
+                self._shy_until = now + _SHY  # each job may be waiting for the one before
+        return not self.lingering and bool(self.entries)
+
+    def was_read(self, jobs: int, now: float) -> None:
+        self._streak = jobs + (self._streak if now - self._read_at < _CLOSE_TOGETHER else 0)
+        self._read_at = now
+        if jobs and self._streak >= _POURING and now >= self._shy_until:
+            self.linger_until, self.lingering, self._streak = now + _LINGER, True, 0
 
     def ring(self) -> None:
         if bell := self.bell:

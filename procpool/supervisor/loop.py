@@ -29,9 +29,7 @@ from procpool.wire.system import Poller
 T = TypeVar("T")
 _Events = list[tuple[int, int]]
 
-_LINGER = 0.001
 _RETRY_INTERVAL = 0.005
-_POURING = 4  # this many new jobs at once means that more are coming
 _SPAN_SIZE = 1024
 _LIGHT = 2048  # bytes; a job past this is weighed, so that batches stay small
 _LONGEST_SLEEP = 86400.0
@@ -66,7 +64,6 @@ class Supervisor:
         self._offer: Offer | None = None
         # Entry 0 is set once, atomically: to the result thread, or to None if closed unused.
         self._threads: dict[int, threading.Thread | None] = {}
-        self._linger_until = 0.0
 
     # Any thread
 
@@ -235,11 +232,10 @@ class Supervisor:
                     Bell.silence(bell)
                 else:
                     crew.handle(descriptor, what, now)
-            if not inbox.lingering or now >= self._linger_until:
-                inbox.lingering = False
-                if inbox.entries:
-                    self._read_inbox(now)
-                    now = monotonic()
+            if inbox.is_due(now):
+                jobs = self._read_inbox(now)
+                now = monotonic()
+                inbox.was_read(jobs, now)
             if crew.broken:
                 control.break_down(crew.broken, now)
             if watch.next_check <= now:
@@ -262,7 +258,7 @@ class Supervisor:
                 due = min(due, now + _RETRY_INTERVAL)
             offer = None
             if inbox.lingering:
-                due = min(due, self._linger_until)
+                due = min(due, inbox.linger_until)
             else:
                 if roster.idle and not scheduler.backlog.ready and not control.ending:
                     offer = self._offer = Offer(next(reversed(roster.idle)).worker)
@@ -284,8 +280,8 @@ class Supervisor:
             self.crew.adopt(offer, batch, now)
         return events
 
-    def _read_inbox(self, now: float) -> None:
-        """Run the actions, and gather each run of like jobs into one span."""
+    def _read_inbox(self, now: float) -> int:
+        """Run the actions, and gather each run of like jobs into one span. Returns how many jobs."""
         entries = self.inbox.entries
         span, jobs = None, 0
         for _ in range(len(entries)):
@@ -309,9 +305,7 @@ class Supervisor:
         if span is not None:
             jobs += len(span.tags)
             self._accept(span, now)
-        if jobs >= _POURING and not entries:
-            self._linger_until = monotonic() + _LINGER
-            self.inbox.lingering = True
+        return jobs
 
     def _accept(self, span: Span, now: float) -> None:
         """Jobs that crossed with the pool's end fail; so does each after it has stopped."""
@@ -321,8 +315,7 @@ class Supervisor:
             self.scheduler.add(span, now)
 
     def _fail(self, span: Span, error: BaseException) -> None:
-        count = len(span.tags)
-        outcome = Outcome([None] * count, dict.fromkeys(range(count), error))
+        outcome = Outcome.of_failed(len(span.tags), error)
         outcome.span = span
         if self.stopped:
             span.source.deliver(outcome)

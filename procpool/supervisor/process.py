@@ -42,6 +42,7 @@ class WorkerProcess:
         self.parcels: set[int] = set()  # those that it holds
         self.large_results: dict[tuple[int, int], Any] = {}  # by lane and position
         self.has_started = self.hung_up = self.dismissed = False
+        self.unread: list[Message] | None = None  # read, and put back
         self.start_error: BaseException | None = None
         self.offer: Offer | None = None  # a submitter is writing to it
 
@@ -112,6 +113,9 @@ class WorkerProcess:
         return True
 
     def read(self) -> list[Message] | None:
+        if self.unread is not None:
+            messages, self.unread = self.unread, None
+            return messages
         if self.hung_up:
             return None
         try:

@@ -6,7 +6,6 @@ function that has none goes in the arguments' pickle, afresh each time.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -41,9 +40,7 @@ class _Reusable:
 
     def is_for(self, function: Any) -> bool:
         if self.snapshot is None:
-            return function is self.by_name and not (
-                "cloudpickle" in sys.modules and modules_by_value()
-            )
+            return function is self.by_name
         return self.code is None or self.snapshot.still_describes(function)
 
 
@@ -86,6 +83,9 @@ def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
             call = args, kwargs, interop.independent(function, {})
             return None, Packer(_class_parcel).pack(call)
         data = dump_plain((args, kwargs))
+        if data is None and known.by_name and modules_by_value():
+            _functions.clear()  # its module may be one of them
+            return None, pack((args, kwargs, function))
         if data is None or len(data) >= LARGE:
             data = Packer(_class_parcel).pack((args, kwargs))
         return known.code, Bundle.of(data, known.needs) if known.needs else data

@@ -17,6 +17,7 @@ worlds: WeakValueDictionary[int, World] = WeakValueDictionary()  # by id
 
 # logging empties this whenever a level changes, so an entry of ours says that none has.
 _level_cache: dict[object, object] = vars(logging.root)["_cache"]
+_modules = sys.modules.values()
 
 
 class World(Parcel):
@@ -46,7 +47,7 @@ class World(Parcel):
         """Every `submit` pays for this, so the usual case calls no Python function."""
         try:
             return (
-                self._raw == getattr(os.environ, "_data", os.environ)
+                self._raw == os.environ._data  # type: ignore[attr-defined]
                 and self._path == sys.path
                 and self._directory == (os.getcwd() if self._directory else directory())
                 and self._stdout is sys.stdout
@@ -55,14 +56,14 @@ class World(Parcel):
                 and (not self._shell or self.destination.cell is current_cell(self._shell))
                 and (
                     (
-                        self._last_module is next(reversed(sys.modules.values()))
+                        self._last_module is next(_modules.__reversed__())
                         and self._last_spec is self._last_names.get("__spec__")
                     )
                     or self._look_at_modules() == self.generation
                 )
             )
-        except (FileNotFoundError, KeyError, RuntimeError):
-            return False  # no directory, a new level, or an import in another thread
+        except (AttributeError, FileNotFoundError, KeyError, RuntimeError):
+            return False  # a mock environment, no directory, a new level, another thread's import
 
 
 _latest: World | None = None

@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from procpool.wire.channel import Message
 
+_DONE_FRAMES = [[frame((DONE, lane, exiting)) for exiting in (False, True)] for lane in (0, 1)]
 _THREAD_GRACE = 1.0
 _SUPERVISORS_SIGNALS = _signal.SIGTERM, _signal.SIGINT
 
@@ -35,11 +36,13 @@ class Worker:
         os.register_at_fork(after_in_child=self._let_go)
 
     def send(self, message: Message, descriptor: int | None = None) -> None:
-        data = frame(message)
+        self._write(frame(message), descriptor)
+
+    def _write(self, data: bytes, descriptor: int | None = None) -> None:
         with self._sending:
-            written = 0
+            written = self._channel.write(data, descriptor)
             while written < len(data):
-                rest = memoryview(data)[written:] if written else data
+                rest = memoryview(data)[written:]
                 written += self._channel.write(rest, None if written else descriptor)
 
     def serve(self) -> None:
@@ -58,8 +61,9 @@ class Worker:
         """Act on one message, and return whether to go on."""
         kind = message[0]
         if kind == BATCH:
-            self._runner.run(*message[1:])
-            self.send((DONE, message[1], self._runner.spoiled))
+            _, lane, queued, routine, pickled, items = message
+            self._runner.run(lane, queued, routine, pickled, items)
+            self._write(_DONE_FRAMES[lane][self._runner.spoiled])
             return not self._runner.spoiled
         if kind == PARCEL:
             _, parcel_id, content = message
