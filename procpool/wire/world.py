@@ -6,12 +6,17 @@ import logging
 import os
 import sys
 from _pickle import dumps
+from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 from procpool.wire import reloads
 from procpool.wire.destination import Destination, current_cell
 from procpool.wire.parcels import Parcel
 from procpool.wire.system import directory
+
+_OFTEN = 300
+_LONGEST_PATH = 1 << 16
 
 worlds: WeakValueDictionary[int, World] = WeakValueDictionary()  # by id
 
@@ -20,18 +25,47 @@ _level_cache: dict[object, object] = vars(logging.root)["_cache"]
 _modules = sys.modules.values()
 
 
+class _DirectoryReader:
+    """`os.getcwdb` lets go of the GIL for an instant. Each time, that wakes a result thread that
+    is waiting for it, too late to get it, which doubles the cost of a `submit`. So a program that
+    asks often gets the same call with the GIL held, at the price of importing ctypes."""
+
+    def __init__(self) -> None:
+        self.read: Callable[[], bytes | None] = self._read_and_count
+        self._count = 0
+
+    def _read_and_count(self) -> bytes | None:
+        self._count += 1
+        if self._count == _OFTEN:
+            self._switch()
+        return os.fsencode(path) if (path := directory()) else None
+
+    def _switch(self) -> None:
+        try:
+            import ctypes
+        except ImportError:
+            return
+        getcwd = ctypes.PyDLL(None).getcwd
+        getcwd.restype = ctypes.c_char_p
+        buffer = ctypes.create_string_buffer(_LONGEST_PATH)
+        self.read = partial(getcwd, ctypes.byref(buffer), ctypes.c_size_t(_LONGEST_PATH))
+
+
+_directory_reader = _DirectoryReader()
+
+
 class World(Parcel):
     def __init__(self) -> None:
         # Comparing the dict inside os.environ takes 0.5 µs; copying os.environ takes 30.
         self._raw = dict(getattr(os.environ, "_data", os.environ))
-        self._directory, self._path = directory(), list(sys.path)
+        self._raw_directory, self._path = _directory_reader.read(), list(sys.path)
         self.environment = dict(os.environ)
         self.generation = self._look_at_modules()
         self._levels = _level_cache.setdefault("procpool", object())
         self.destination = to = Destination()
         self._stdout, self._stderr, self._shell = to.stdout, to.stderr, to.shell
         path = [str(entry) for entry in self._path]
-        super().__init__(dumps((self._directory, self.environment, path, to.for_workers()), 5))
+        super().__init__(dumps((directory(), self.environment, path, to.for_workers()), 5))
         worlds[self.id] = self
 
     def _look_at_modules(self) -> int:
@@ -49,7 +83,7 @@ class World(Parcel):
             return (
                 self._raw == os.environ._data  # type: ignore[attr-defined]
                 and self._path == sys.path
-                and self._directory == (os.getcwd() if self._directory else directory())
+                and self._raw_directory == _directory_reader.read()
                 and self._stdout is sys.stdout
                 and self._stderr is sys.stderr
                 and self._levels is _level_cache["procpool"]

@@ -149,6 +149,7 @@ def test_interrupt_stops_jobs_that_print_without_end(notebook):
     notebook.until(lambda: notebook.text(cell))
     notebook.manager.interrupt_kernel()
     assert "KeyboardInterrupt" in notebook.traceback(notebook.finish(cell))
+    assert notebook.value("import sys; sys.last_value.partial_results") == "{}"
     assert notebook.value("procpool.map(abs, [-1])") == "[1]"
 
 

@@ -152,7 +152,7 @@ def test_initializers_forked_children_and_inner_pools_can_print(capfd):
     assert sorted(capfd.readouterr().out.splitlines()) == ["child", "ready", "unfinished inner"]
 
 
-def test_a_worker_imports_no_logging_or_warnings_for_itself(tmp_path):
+def test_a_worker_does_not_import_logging_for_itself(tmp_path):
     script = """
         import sys, procpool
         print(procpool.submit(lambda: print(end="") or "logging" in sys.modules).result())
