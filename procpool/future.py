@@ -132,7 +132,7 @@ class Job(Future[T]):
         gate.append(lock)
         try:
             if self._ended is None:
-                self._source.supervisor.inbox.hurry()
+                self._source.supervisor.expect_outcome()
                 lock.acquire(
                     True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
                 )

@@ -15,6 +15,7 @@ from procpool.errors import PoolClosed
 from procpool.lifecycle import drain, registry
 from procpool.supervisor.loop import Supervisor
 from procpool.supervisor.process import launching
+from procpool.wire import system
 from procpool.wire.reloads import shell
 
 INTERRUPTED = "the program was interrupted"
@@ -154,3 +155,4 @@ def _after_fork() -> None:
     launching._at_fork_reinit()  # type: ignore[attr-defined]
     registry.forget_after_fork()
     drain.forget_after_fork()
+    system.forget_after_fork()

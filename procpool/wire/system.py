@@ -16,6 +16,8 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 SIGKILL = 9
 _CLOSE_ON_EXEC = 1
 
+_exit_pipes: set[int] = set()  # the write ends, each owned by a thread
+
 
 def directory() -> str | None:
     try:
@@ -55,11 +57,19 @@ def exit_descriptor(process: Popen[bytes]) -> int:
             os.write(write_end, b"x")  # a forked child may hold this end, so closing is not enough
         except OSError:
             pass
+        _exit_pipes.remove(write_end)
         os.close(write_end)
 
     read_end, write_end = os.pipe()
+    _exit_pipes.add(write_end)
     threading.Thread(target=wait, name="procpool-exit-watch", daemon=True).start()
     return read_end
+
+
+def forget_after_fork() -> None:
+    """In a forked child, those threads are gone."""
+    while _exit_pipes:
+        os.close(_exit_pipes.pop())
 
 
 def arm_lifeline(read_end: int, group: int) -> None:

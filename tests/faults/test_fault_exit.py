@@ -115,7 +115,7 @@ def test_importing_changes_nothing_and_starts_nothing(tmp_path):
         tmp_path,
         """
         import atexit, copyreg, logging, multiprocessing, os, signal, sys, threading, warnings
-        import concurrent.futures, psutil
+        import concurrent.futures, psutil, typing  # typing registers reducers of its own
 
         def state():
             return {

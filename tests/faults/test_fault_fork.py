@@ -31,19 +31,20 @@ def test_the_child_cannot_use_the_pool_and_does_not_disturb_it(launch, use):
     assert launch(source, env=QUIET).succeed() == [refusal, "kept [1]"]
 
 
-def test_the_child_keeps_none_of_the_pools_descriptors(launch):
+@pytest.mark.parametrize("path", [{}, {"_PROCPOOL_PLAIN_POSIX": "1"}], ids=["linux", "plain"])
+def test_the_child_keeps_none_of_the_pools_descriptors(launch, path):
     """Each fork comes at a later moment of the workers' start."""
     source = """
         before = os.listdir("/dev/fd")
-        for step in range(25):
+        for step in range(12):
             with procpool.Pool(2) as pool:
                 pool.submit(abs, 1)
-                time.sleep(step * 1e-4)
+                time.sleep(step * 2e-4)
                 if not (child := os.fork()):
                     os._exit(len(os.listdir("/dev/fd")) - len(before))
                 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
-    assert launch(source, env=QUIET).succeed() == ["0"] * 25
+    assert launch(source, env=QUIET | path).succeed() == ["0"] * 12
 
 
 def test_the_child_can_make_pools_of_its_own(launch):
