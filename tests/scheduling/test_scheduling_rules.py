@@ -18,7 +18,7 @@ def test_batches_shrink_for_slow_jobs_large_results_and_the_end_of_the_input():
     pace.record(1000, 0.02)
     assert pace.next_size(400, 2, 0) == 100
     assert pace.next_size(6, 2, 2) == 3
-    pace.record(1000, 0.02, result_bytes=1000 << 20)
+    pace.record(1000, 0.02, result_bytes=1000 << 18)
     assert pace.size == 3
     pace.record(3, 1.0)
     assert pace.size == 1
