@@ -188,7 +188,7 @@ def test_running_out_of_descriptors_is_an_error_and_not_a_hang(launch):
             try:
                 with procpool.Pool(1) as pool:
                     print(pool.submit(abs, -1).result())
-            except procpool.ProcpoolError as error:
+            except (procpool.ProcpoolError, OSError) as error:  # counting cores opens files too
                 print("Too many open files" in str(error))
         print(len(os.listdir("/dev/fd")))
     """)
