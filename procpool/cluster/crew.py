@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
@@ -15,19 +14,20 @@ from typing import Any
 from procpool.cluster import messages, sealed
 from procpool.cluster.line import PATIENCE, Line
 from procpool.cluster.link import Link, Target
+from procpool.cluster.losses import GUILTY, SUSPECT, Losses
 from procpool.cluster.remote import Remote, Trip
 from procpool.cluster.roster import NamedRoster
 from procpool.cluster.shipper import Shipper
-from procpool.errors import JobKilled, WorkerStartError
-from procpool.scheduling.pace import BATCH_SECONDS
+from procpool.errors import JobKilled, WorkerCrashed, WorkerStartError
 from procpool.scheduling.work import Batch, Outcome, Slot
+from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
-from procpool.supervisor.loop import Supervisor
 from procpool.supervisor.routine import Setup
 from procpool.wire.pickling import summarise
 
 # Batches of short jobs are this many times as long as local ones, to outlast a round trip.
 _STRETCH = 5
+_SHORT = 0.035  # seconds; from behind a longer job, a host would only give the others back
 
 
 class _NoWatch:
@@ -54,7 +54,7 @@ class ClusterCrew:
         self.broken: WorkerStartError | None = None
         self.surveyed = False  # the hosts that the cluster had at first have been looked at
         self.watch = _NoWatch()
-        self.may_have_run: weakref.WeakSet[Any] = weakref.WeakSet()  # submitted, on a lost host
+        self.losses = Losses()
         self._supervisor, self._scheduler, self._roster = supervisor, supervisor.scheduler, roster
         self._setup, self._settings = setup, settings
         self._shippers: dict[Line, Shipper] = {}
@@ -112,12 +112,23 @@ class ClusterCrew:
             if slot := self._roster.slots.get(index):
                 for batch in slot.batches:
                     self._scheduler.started(batch, now)
-                    for span in batch.spans:
-                        self.may_have_run.update(span.tags if span.origin is None else ())
+                    self.losses.add(batch)
+                if slot.batches:
+                    self._fail_if_guilty(slot.batches[0], line, now)
                 self._scheduler.lose(slot, now)
                 slot.worker.trips.clear()
                 slot.worker.is_up = False
         self._roster.assign(set(self._lines), now)
+
+    def _fail_if_guilty(self, batch: Batch, line: Line, now: float) -> None:
+        if batch.kept == 1 and self.losses.most(batch) >= GUILTY and not batch.spans[0].doom:
+            pid = batch.slot.worker.pid
+            error = WorkerCrashed(
+                f"{GUILTY} hosts were lost while they had this job, the last {line.address};"
+                " it may use up their memory (try a memory_limit)",
+                pid,
+            )
+            self._scheduler.report(batch, Outcome([None], {0: error}, pid), now)
 
     def start(self, slot: Slot, now: float) -> None:
         line = self._lines[slot.index]
@@ -153,6 +164,8 @@ class ClusterCrew:
 
     def send(self, batch: Batch, now: float) -> None:
         remote, number = batch.slot.worker, next(self._numbers)
+        if self.losses.most(batch) >= SUSPECT:
+            self._scheduler.recall(batch, 1, now)
         if not remote.trips:
             remote.batch_began = now
         remote.trips[number] = Trip(batch, number)
@@ -199,7 +212,7 @@ class ClusterCrew:
             self._report(trip, Outcome(*content), remote.line.address, now)
         else:
             if jobs := batch.reported:
-                stretch = _STRETCH if trip.seconds < jobs * BATCH_SECONDS else 1
+                stretch = _STRETCH if trip.seconds < jobs * _SHORT else 1
                 batch.source.pace.record(jobs, trip.seconds / stretch, trip.size)
             del remote.trips[trip.number]
             remote.batch_began = now

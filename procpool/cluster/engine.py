@@ -26,7 +26,7 @@ class ClusterControl(Control):
 
     def cancel(self, tag: object) -> None:
         """A job that a lost host had may have started there, so it is too late for that one."""
-        if self._locate(tag) and tag not in self.crew.may_have_run:
+        if self._locate(tag) and tag not in self.crew.losses:
             super().cancel(tag)
 
     def refresh(self) -> None:

@@ -23,7 +23,7 @@ from procpool.wire.pickling import summarise
 T = TypeVar("T")
 
 PATIENCE = 10  # seconds for a host to answer, after which it counts as lost
-_SLOW_PATIENCE = 60  # where it has to import procpool, or wait for exit hooks
+_FIRST_PATIENCE = 60  # it has to import procpool
 _FIRST_DELAY = 1.0
 _LARGE_TASK = 1 << 20  # the scheduler keeps a task's arguments, so more than this is scattered
 
@@ -129,7 +129,7 @@ class Line:
 
     async def _run(self, *call: Any) -> Any:
         run = partial(self._client.run, *call, workers=[self.address])
-        return (await self._calls.make(run, _SLOW_PATIENCE))[self.address]
+        return (await self._calls.make(run, _FIRST_PATIENCE))[self.address]
 
     async def _carry(self) -> None:
         while True:
@@ -178,6 +178,7 @@ class Line:
     async def _ask(self, kind: int, about: list[Any]) -> Any:
         if self._fault.done():
             return None
-        patience = _SLOW_PATIENCE if (kind, about) == (messages.CLOSE, [False]) else PATIENCE
+        waits_for_exit_hooks = (kind, about) == (messages.CLOSE, [False])
+        patience = 2 * PATIENCE if waits_for_exit_hooks else PATIENCE
         await asyncio.wait([call := self._spawn(self._call(kind, about, patience))])
         return None if call.cancelled() or call.exception() else pickle.loads(call.result())

@@ -52,7 +52,7 @@ class _ThreadlessLoop(asyncio.SelectorEventLoop):
     """Dask gives large messages and name look-ups to thread pools. Those would outlive the pool,
     and they refuse work once a script has ended, when its jobs have still to finish."""
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         future = self.create_future()
         try:
             future.set_result(func(*args))
@@ -136,6 +136,8 @@ class Link:
             name="procpool",
         )
         await self._calls.make(lambda: self._client, ceil(timeout) + 1)
+        # Dask lets messages gather for 10 ms. Ours have gathered already, and a worker is waiting.
+        self._client.scheduler_comm.interval = 0
 
     async def _keep_surveying(self) -> None:
         while True:

@@ -29,7 +29,7 @@ from procpool.options import NO_OPTIONS
 from procpool.scheduling.pace import Pace
 from procpool.scheduling.work import Batch, Outcome, Slot, Source, Span
 from procpool.supervisor.crew import Crew
-from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.printer import Printer
 from procpool.supervisor.process import WorkerProcess
 from procpool.supervisor.routine import Routine, Setup

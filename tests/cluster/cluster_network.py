@@ -31,7 +31,9 @@ class Namespaces:
 
     @classmethod
     def are_available(cls):
-        probe = "ip link add hub type bridge && ip link add a type veth peer b && nsenter -V"
+        probe = (
+            "ip link add hub type bridge && ip link add near type veth peer name far && nsenter -V"
+        )
         try:
             return not subprocess.run(
                 [*cls._UNSHARE, "sh", "-c", probe], capture_output=True

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from cluster_network import Loopback, Namespaces
 from dask_cluster import LOOPBACK, Cluster
 from support import PATIENCE, double, eventually, hold, note, notes
 
-from procpool.cluster import ClusterError
+from procpool import WorkerCrashed
+from procpool.cluster import ClusterError, line
 
 CALLER = """
 import json, os, sys, time
@@ -34,8 +36,10 @@ with ClusterPool(sys.argv[1]).start() as pool:
 """
 
 
-def test_a_lost_host_loses_no_job(tmp_path):
-    network = Namespaces() if Namespaces.are_available() else Loopback()
+# As a parameter, so that the test's name says which it was.
+@pytest.mark.parametrize("kind", [Namespaces if Namespaces.are_available() else Loopback])
+def test_a_lost_host_loses_no_job(tmp_path, kind):
+    network = kind()
     with closing(network), Cluster(tmp_path, network.hub.address, network.hub.inside) as cluster:
         for code in ("import os; os.environ['DOOMED'] = 'yes'", ""):
             machine = network.add_machine()
@@ -82,6 +86,41 @@ def test_jobs_wait_for_hosts_and_those_that_join_are_used(empty_cluster, connect
     assert [job.cancel() for job in jobs] == [False, False]
     gate.release()
     assert [(job.result(), job.attempts) for job in jobs] == [(0, 1), (1, 1)]
+
+
+def test_a_job_that_kills_its_host_costs_one_result(empty_cluster, connect):
+    for _ in range(5):
+        empty_cluster.add_host()
+    empty_cluster.wait_for_hosts()
+
+    def work(x):
+        if x == 300:
+            os.kill(os.getppid(), signal.SIGKILL)
+            signal.pause()
+        return x
+
+    results = list(connect(empty_cluster.address, max_workers=1).results(work, range(400)))
+    assert [result.value for result in results] == [*range(300), None, *range(301, 400)]
+    assert isinstance(results[300].error, WorkerCrashed)
+    assert "4 hosts were lost" in str(results[300].error)
+
+
+def test_a_host_that_does_not_answer_is_lost_and_may_return(
+    empty_cluster, connect, gate, monkeypatch
+):
+    host = empty_cluster.add_host()
+    pool = connect(empty_cluster.address)
+    job = pool.submit(hold, gate.folder, "done")
+    [first] = map(psutil.Process, gate.started())
+    with monkeypatch.context() as patch:
+        patch.setattr(line, "PATIENCE", 1)
+        host.process.send_signal(signal.SIGSTOP)
+        assert not job.cancel()
+    host.process.send_signal(signal.SIGCONT)
+    eventually(lambda: not is_alive(first))
+    gate.started(2)
+    gate.release()
+    assert job.result() == "done"
 
 
 def test_a_scheduler_that_goes_away_fails_the_jobs(empty_cluster, connect, gate):

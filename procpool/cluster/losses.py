@@ -1,0 +1,42 @@
+"""How many hosts each job has been lost with, so that one that kills its host is found out.
+
+A job cannot be told from its batch-mates when a host dies, so after two losses it travels alone.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from procpool.scheduling.work import Batch
+
+SUSPECT, GUILTY = 2, 4
+
+
+class Losses:
+    def __init__(self) -> None:
+        # By submitted job, or by stream and then index.
+        self._counts: WeakKeyDictionary[Any, Counter[int]] = WeakKeyDictionary()
+
+    def __contains__(self, job: object) -> bool:
+        return job in self._counts
+
+    def add(self, batch: Batch) -> None:
+        for owner, index in _jobs(batch):
+            self._counts.setdefault(owner, Counter())[index] += 1
+
+    def most(self, batch: Batch) -> int:
+        counts = self._counts
+        if not counts:
+            return 0
+        return max(
+            (counts[each][index] for each, index in _jobs(batch) if each in counts), default=0
+        )
+
+
+def _jobs(batch: Batch) -> Iterator[tuple[Any, int]]:
+    for span in batch.spans:
+        for tag in span.tags:
+            yield (tag, 0) if span.origin is None else (span.source, tag)
