@@ -1,0 +1,160 @@
+"""The manual works: each page's blocks run in order, and its links lead somewhere.
+
+A block that starts with `# file: NAME` is written to that file. Otherwise a `python` or `sh` block
+is run as a script, a `text` block is shown output, and any other is an error.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from support import PATIENCE
+
+ROOT = Path(__file__).parents[1]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+
+FENCED = re.compile(r"^ *(`{3,}|~{3,})([^\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
+INTERPRETERS = {"python": [sys.executable], "sh": ["bash", "-e", "-o", "pipefail"]}
+
+# The one exemption: the README's commands that make a virtualenv, install, or run the whole suite
+# or a benchmark. .ci/run covers those. The other lines of their blocks are still run.
+LEFT_TO_CI = re.compile(
+    r"^(\.venv/bin/|python3? -m |\.venv/bin/python -m )?"
+    r"(venv \.venv|(\.|source) \.venv/bin/activate|pip install [^\n;|&]+|pytest|tox|bench\.[\w -]+)"
+    r"( +#.*| *&& *|$)",
+    re.MULTILINE,
+)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text("utf-8"))
+
+
+def blocks(page):
+    """The line number, language and content of each fenced block."""
+    assert not re.search("```|~~~", prose(page)), f"{page.name} has a fence that is not understood"
+    text = page.read_text("utf-8")
+    for match in FENCED.finditer(text):
+        yield text.count("\n", 0, match.start()) + 1, match[2].strip(), textwrap.dedent(match[3])
+
+
+def environment(programs):
+    """One in which `python` and `procpool` are this interpreter's."""
+    programs.mkdir()
+    for name, flags in {"python": "", "procpool": "-P -m procpool"}.items():
+        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {flags} "$@"')
+        (programs / name).chmod(0o755)
+    path = os.pathsep.join([str(programs), sysconfig.get_path("scripts"), os.environ["PATH"]])
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PROCPOOL_")}
+    return kept | {"PATH": path}
+
+
+def run(command, folder, env):
+    """The exit status and the output."""
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=2 * PATIENCE)
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return process.returncode, output
+
+
+def run_page(page, scratch):
+    folder, env = scratch / "page", environment(scratch / "bin")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    for line, language, content in blocks(page):
+        where = f"{page.name}:{line}"
+        if named := re.match(r"# file: (\S+)\n", content):
+            (folder / named[1]).write_text(content[named.end() :], "utf-8")
+        elif language != "text":
+            assert language in INTERPRETERS, f"{where}: a {language!r} block needs `# file: NAME`"
+            if page == README and language == "sh":
+                content = without_what_ci_runs(content)
+            script = folder / f"block_{line}"
+            script.write_text(content, "utf-8")
+            status, output = run([*INTERPRETERS[language], script.name], folder, env)
+            assert status == 0, f"{where} exited with {status}:\n{output}"
+
+
+def without_what_ci_runs(script):
+    while (shorter := LEFT_TO_CI.sub("", script)) != script:
+        script = shorter
+    return script
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    for link in re.findall(r"(?:\]\(|^\[[^]\n]+\]: +|(?:src|href)=\")([^\s)\"]+)", text, re.M):
+        url = urlsplit(link)
+        if not url.scheme:
+            target = page.parent / unquote(url.path) if url.path else page
+            if not target.exists() or (url.fragment and url.fragment not in anchors(target)):
+                yield link
+
+
+@each_page
+def test_the_blocks_run(page, tmp_path):
+    run_page(page, tmp_path)
+
+
+@each_page
+def test_the_links_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```python\n1 / 0\n```", "ZeroDivisionError"),
+        ("- item\n\n  ```sh\n  false | cat\n  true\n  ```", "page.md:3 exited with 1"),
+        ("```toml\na = 1\n```", "'toml' block"),
+        ("```\nls\n```", "'' block"),
+        ("```python\npass", "not understood"),
+    ],
+)
+def test_no_block_is_passed_over(text, complaint, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match=complaint):
+        run_page(tmp_path / "page.md", tmp_path)
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# A `b`, c\n[1](#a-b-c) [2](page.md#d) [3](gone.md) [4](https://example.org)")
+    assert list(broken_links(page)) == ["page.md#d", "gone.md"]
+
+
+def test_only_setting_up_and_whole_suites_are_left_to_ci():
+    exempt = "python -m venv .venv && . .venv/bin/activate\npip install -e '.[test]'\npytest  # all"
+    kept = "python examples/basic.py\npytest tests/cli\nprocpool run math:sqrt 4"
+    assert without_what_ci_runs(f"{exempt}\n{kept}").strip() == kept

@@ -1,0 +1,111 @@
+"""The shape of the package: which way imports point, what is public, and what a worker loads."""
+
+import ast
+import pkgutil
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import procpool
+
+PACKAGE = Path(procpool.__file__).parent
+
+# From the top down. A part may import its own layer and those below.
+LAYERS = [
+    "__main__ cli",
+    "cluster joblib queue web",
+    "awaiting checkpoint config display engine future lifecycle pool result settings shared stats"
+    " streams submission subscription view",
+    "supervisor",
+    "scheduling wire",
+    "errors options units",
+]
+DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
+PARTS = {module.name for module in pkgutil.iter_modules([str(PACKAGE)])}
+
+PUBLIC = """
+    Checkpoint CheckpointError Job JobKilled JobResult MemoryLimitExceeded Pool PoolClosed Priority
+    ProcpoolError QueueFull Retry Stats TimeLimitExceeded WorkerCrashed WorkerStartError
+    imap job map results submit worker_index
+"""
+
+
+def imports_of(part):
+    """Each file, and the full name of each thing that it imports, at its top or anywhere else."""
+    files = sorted((PACKAGE / part).rglob("*.py")) or [PACKAGE / f"{part}.py"]
+    for file in files:
+        where = file.relative_to(PACKAGE.parent)
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((str(where), alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                package = ".".join(where.parent.parts)
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((str(where), f"{module}.{alias.name}") for alias in node.names)
+
+
+def parts_used_by(part):
+    """A public name counts as the part that defines it, and the bare package as `pool`."""
+    for file, name in imports_of(part):
+        top, _, rest = name.partition(".")
+        if top == "procpool" and rest != "__version__":
+            first = rest.partition(".")[0] or "pool"
+            yield (
+                file,
+                first if first in PARTS else getattr(procpool, first).__module__.split(".")[1],
+            )
+
+
+def test_every_part_has_a_layer():
+    assert {*DEPTH, "worker"} == PARTS
+
+
+def test_imports_point_down():
+    upward = [
+        (file, used)
+        for part, depth in DEPTH.items()
+        for file, used in parts_used_by(part)
+        if used == "worker" or DEPTH[used] < depth
+    ]
+    assert upward == []
+
+
+def test_the_workers_side_imports_only_wire_and_errors():
+    used = [*parts_used_by("worker"), *parts_used_by("wire")]
+    assert [each for each in used if each[1] not in ("worker", "wire", "errors")] == []
+
+
+def test_scheduling_has_no_io_threads_or_clock():
+    pure = ("__future__", "collections", "heapq", "itertools", "math", "typing")
+    own = ("procpool.scheduling", "procpool.options", "procpool.wire.journal.MAX_BATCH")
+    allowed = tuple(f"{name}." for name in (*pure, *own))
+    assert [
+        each for each in imports_of("scheduling") if not f"{each[1]}.".startswith(allowed)
+    ] == []
+
+
+def test_the_public_names():
+    assert sorted(procpool.__all__) == PUBLIC.split()
+    assert [name for name in dir(procpool) if not name.startswith("_")] == PUBLIC.split()
+    assert [getattr(procpool, name).__name__ for name in PUBLIC.split()] == PUBLIC.split()
+
+
+def test_no_module_has_a_public_name():
+    """Importing such a module would put it in the function's place."""
+    assert PARTS.isdisjoint(procpool.__all__)
+
+
+def test_a_worker_starts_and_runs_a_job_without_slow_imports():
+    # Workers inherit -S, which keeps out whatever the site's .pth files import.
+    script = f"""
+import sys
+sys.path += {[str(PACKAGE.parent), *sys.path]!r}
+import procpool
+with procpool.Pool(1) as pool:
+    print(*pool.submit(eval, "list(__import__('sys').modules)", {{}}).result())
+"""
+    output = subprocess.check_output([sys.executable, "-S", "-c", script], text=True)
+    loaded = set(output.split())
+    assert "procpool.worker.runner" in loaded
+    assert loaded & {"cloudpickle", "logging", "pickle", "re", "threading", "typing"} == set()
