@@ -30,7 +30,7 @@ from procpool.supervisor.routine import Setup
 from procpool.wire.parcels import Parcel
 
 _BUSY_TICK, _IDLE_TICK = 0.01, 0.25
-_NEWS_INTERVAL = 0.01  # news that no idle worker waits on gathers for this long
+_NEWS_INTERVAL = 0.03  # news that no idle worker waits on gathers for this long
 _LAST_CALL = 10.0  # for the caller to fetch the last news
 _UNCLAIMED = 300.0  # the caller may go before its first task has run
 _ALIVE = (Status.running, Status.paused, Status.closing_gracefully)

@@ -120,7 +120,7 @@ def test_a_missing_module_names_the_host(cluster, connect, tmp_path, monkeypatch
     error = connect(cluster.address).submit(work).exception()
     del sys.modules["only_here"]
     assert isinstance(error, pickle.UnpicklingError) and "No module named 'only_here'" in str(error)
-    assert any(host.address in error.__notes__[0] for host in cluster.hosts)
+    assert any(host.address in error.__notes__[-1] for host in cluster.hosts)
 
 
 def test_a_reloaded_module_is_reloaded_on_the_hosts(cluster, connect, tmp_path, monkeypatch):
