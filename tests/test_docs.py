@@ -27,14 +27,9 @@ PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^ *(`{3,}|~{3,})([^\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 INTERPRETERS = {"python": [sys.executable], "sh": ["bash", "-e", "-o", "pipefail"]}
 
-# The one exemption: the README's commands that make a virtualenv, install, or run the whole suite
-# or a benchmark. .ci/run covers those. The other lines of their blocks are still run.
-LEFT_TO_CI = re.compile(
-    r"^(\.venv/bin/|python3? -m |\.venv/bin/python -m )?"
-    r"(venv \.venv|(\.|source) \.venv/bin/activate|pip install [^\n;|&]+|pytest|tox|bench\.[\w -]+)"
-    r"( +#.*| *&& *|$)",
-    re.MULTILINE,
-)
+# The one exemption: .ci/run finds the README's install and test commands by these words, and runs
+# them itself.
+LEFT_TO_CI = ("python3 -m venv", "&& pytest")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -101,9 +96,8 @@ def run_page(page, scratch):
 
 
 def without_what_ci_runs(script):
-    while (shorter := LEFT_TO_CI.sub("", script)) != script:
-        script = shorter
-    return script
+    lines = script.splitlines(keepends=True)
+    return "".join(line for line in lines if not any(words in line for words in LEFT_TO_CI))
 
 
 def anchors(page):
@@ -154,7 +148,7 @@ def test_a_missing_file_or_heading_is_noticed(tmp_path):
     assert list(broken_links(page)) == ["page.md#d", "gone.md"]
 
 
-def test_only_setting_up_and_whole_suites_are_left_to_ci():
-    exempt = "python -m venv .venv && . .venv/bin/activate\npip install -e '.[test]'\npytest  # all"
-    kept = "python examples/basic.py\npytest tests/cli\nprocpool run math:sqrt 4"
-    assert without_what_ci_runs(f"{exempt}\n{kept}").strip() == kept
+@pytest.mark.parametrize("words", LEFT_TO_CI)
+def test_each_exemption_is_one_line_that_ci_runs(words):
+    assert README.read_text("utf-8").count(words) == 1
+    assert f"eval \"$(readme '{words}')\"" in (ROOT / ".ci/run").read_text()
