@@ -12,13 +12,14 @@ import io
 import sys
 from _pickle import PickleBuffer, Pickler
 from collections.abc import Callable
+from enum import EnumType
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from procpool.wire import captures, failures, interop, rebuild
 from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
 
-_CACHED_FUNCTION = type(functools.cache(int))
+CACHED_FUNCTION = type(functools.cache(int))
 _MODULE_NAMES = ("__name__", "__package__", "__path__", "__file__")
 _ATTRIBUTES = (
     "__name__",
@@ -37,8 +38,18 @@ def _cloudpickle() -> tuple[Callable[[object], Any], dict[type, Callable[[Any], 
     """cloudpickle's reducers: the one for classes, and those for other types."""
     import cloudpickle
 
+    from procpool.wire.reducers import REDUCERS
+
     pickler = cloudpickle.Pickler(io.BytesIO())
-    return pickler.reducer_override, dict(pickler.dispatch_table)
+    return pickler.reducer_override, {**pickler.dispatch_table, **REDUCERS}
+
+
+def _enum_constants(kind: Any) -> dict[str, dict[str, Any]]:
+    """What each member's own `__init__` or `__new__` gave it."""
+    return {
+        name: {key: value for key, value in vars(member).items() if not rebuild.is_machinery(key)}
+        for name, member in kind.__members__.items()
+    }
 
 
 class ByValuePickler(Pickler):
@@ -56,6 +67,7 @@ class ByValuePickler(Pickler):
         super().__init__(self._file, 5, buffer_callback=on_buffer)
         self.needs: list[Parcel] = []
         self.classes: list[type] = []
+        self.rebinds = False  # whether a function was seen to assign to a variable outside it
         self._class_parcel = class_parcel
         # What was decided for earlier values, which saves most of the time for each later one.
         self._ordinary: set[type] = {BuiltinFunctionType, Call}
@@ -100,13 +112,13 @@ class ByValuePickler(Pickler):
             return open_parcel, (value.parcel.id,)
         if issubclass(kind, BaseException):
             return failures.reduce_exception(value, self._dump_separately)
-        if kind is _CACHED_FUNCTION and not self._goes_by_name(value):
+        if kind is CACHED_FUNCTION and not self._goes_by_name(value):
             return rebuild.cached_function, (value.__wrapped__, value.cache_parameters())
         if interop.is_from_multiprocessing(kind):
             return interop.reduce(value)
         if kind.__module__ != "__main__" and (reducer := _cloudpickle()[1].get(kind)):
             return reducer(value)
-        if kind is not _CACHED_FUNCTION:
+        if kind is not CACHED_FUNCTION:
             self._ordinary.add(kind)
         return NotImplemented
 
@@ -141,13 +153,33 @@ class ByValuePickler(Pickler):
 
     def _reduce_class(self, kind: type) -> Any:
         reduced = _cloudpickle()[0](kind)
-        if reduced is NotImplemented or len(reduced) == 2 or self._returning or self._main_by_name:
+        if reduced is NotImplemented or len(reduced) == 2:
+            return reduced
+        make, arguments, state, _, _, fill = reduced
+        members = vars(kind)
+        constants = {}
+        if isinstance(kind, EnumType):
+            constants = _enum_constants(kind)
+            # cloudpickle leaves out aliases and named combinations of flags.
+            named: Any = kind.__members__
+            arguments[3].update({name: member._value_ for name, member in named.items()})
+            for name in named:
+                state[0].pop(name, None)
+        else:
+            # These only take effect as a class is made, and cloudpickle leaves them out.
+            arguments[3]["__qualname__"] = kind.__qualname__
+            if "__slots__" in members and not issubclass(kind, tuple):  # NamedTuple refuses it
+                arguments[3]["__slots__"] = members["__slots__"]
+        if self._returning or self._main_by_name:
             return reduced
         self.classes.append(kind)
-        return rebuild.received_class, (rebuild.token_for(kind), *reduced[:2]), *reduced[2:]
+        skeleton = rebuild.token_for(kind), make, arguments
+        state = fill, state, tuple(members), constants
+        return rebuild.received_class, skeleton, state, None, None, rebuild.fill_class
 
     def _reduce_function(self, function: FunctionType) -> Any:
         facts = captures.facts_of(function.__code__)
+        self.rebinds |= facts.changes_itself
         source = function.__globals__
         if id(source) not in self._stand_ins:
             names = {name: source[name] for name in _MODULE_NAMES if name in source}

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from procpool.wire import captures, interop
 from procpool.wire.parcels import Bundle, Parcel
@@ -45,7 +46,8 @@ class _Reusable:
 
 
 _functions: dict[int, _Reusable] = {}
-_classes: dict[type, tuple[Snapshot, Parcel | None]] = {}
+_classes: WeakKeyDictionary[type, tuple[Snapshot, Parcel | None]] = WeakKeyDictionary()
+_modules_by_value: set[str] = set()  # when those were pickled
 
 
 def _class_parcel(kind: type) -> Parcel | None:
@@ -75,19 +77,41 @@ def _reusable(function: Any) -> _Reusable | None:
     return known
 
 
+def _notice_registrations() -> bool:
+    """Whether other modules go by value now, which outdates every pickle that was kept."""
+    global _modules_by_value
+    if (modules := modules_by_value()) == _modules_by_value:
+        return False
+    _modules_by_value = modules
+    _functions.clear()
+    _classes.clear()
+    return True
+
+
+def _pack_apart(value: object, function_is_apart: bool) -> bytes | None:
+    """None if this would split code that must share its globals, since it assigns to them."""
+    packer = Packer(_class_parcel)
+    data = packer.pack(value)
+    if packer.by_value and packer.by_value.rebinds:
+        if function_is_apart or Parcel in map(type, getattr(data, "needs", ())):
+            return None
+    return data
+
+
 def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Item:
     """Raises `PicklingError`, naming the value."""
     try:
         known = _reusable(function)
         if known is None or known.code is None:
+            _notice_registrations()
             call = args, kwargs, interop.independent(function, {})
-            return None, Packer(_class_parcel).pack(call)
+            return None, _pack_apart(call, False) or pack(call)
         data = dump_plain((args, kwargs))
-        if data is None and known.by_name and modules_by_value():
-            _functions.clear()  # its module may be one of them
-            return None, pack((args, kwargs, function))
         if data is None or len(data) >= LARGE:
-            data = Packer(_class_parcel).pack((args, kwargs))
+            outdated = _notice_registrations()
+            data = None if outdated else _pack_apart((args, kwargs), not known.by_name)
+            if data is None:
+                return None, pack((args, kwargs, function))
         return known.code, Bundle.of(data, known.needs) if known.needs else data
     except Exception as error:
         parts = {f"argument {index}": value for index, value in enumerate(args, 1)}

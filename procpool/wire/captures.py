@@ -11,7 +11,13 @@ from typing import Any
 
 from procpool.wire.pickling import modules_by_value
 
-_GLOBAL_OPS = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
+_GLOBAL_OPS = {
+    "LOAD_GLOBAL",
+    "STORE_GLOBAL",
+    "DELETE_GLOBAL",
+    "LOAD_NAME",
+    "LOAD_FROM_DICT_OR_GLOBALS",
+}
 _REFLECTION = {"globals", "vars", "exec", "eval", "setattr", "__dict__", "__globals__"}
 _CACHE_SIZE = 4096
 
@@ -36,7 +42,7 @@ class CodeFacts:
                     self.assigned.add(name)
                 elif operation in ("STORE_DEREF", "DELETE_DEREF"):
                     self.changes_itself |= name in code.co_freevars
-                elif operation == "STORE_ATTR":
+                elif operation in ("STORE_ATTR", "DELETE_ATTR"):
                     self.sets_attributes = True
         self.changes_itself |= bool(self.assigned or self.attributes & _REFLECTION)
 
@@ -102,13 +108,14 @@ def module_is_importable(name: object) -> bool:
     return not any(f"{name}.".startswith(f"{each}.") for each in modules_by_value())
 
 
-def is_found_by_name(value: Any) -> bool:
+def is_found_by_name(value: Any, qualname: str | None = None) -> bool:
     found: object = sys.modules.get(getattr(value, "__module__", None) or "")
-    for name in getattr(value, "__qualname__", "<none>").split("."):
+    for name in (qualname or str(getattr(value, "__qualname__", "<none>"))).split("."):
         found = getattr(found, name, None)
     return found is value
 
 
-def is_importable(value: Any) -> bool:
+def is_importable(value: Any, qualname: str | None = None) -> bool:
     """Whether a function or a class can go by name."""
-    return module_is_importable(getattr(value, "__module__", None)) and is_found_by_name(value)
+    module = getattr(value, "__module__", None)
+    return module_is_importable(module) and is_found_by_name(value, qualname)

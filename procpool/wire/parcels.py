@@ -11,7 +11,7 @@ from _pickle import PicklingError, loads
 from _weakref import ref
 from itertools import count
 
-from procpool.wire import segments
+from procpool.wire import segments, sweeping
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -114,6 +114,11 @@ class Shared:
 _received: dict[int, bytes | tuple[int, int]] = {}  # a pickle, or a descriptor and a size
 opened: dict[int, Any] = {}
 
+# Loading a script's code leaves entries in `trace`, for the worker to act on before the job.
+# Opening a parcel again leaves the same entries as loading it did.
+trace: list[Any] = []
+traces: dict[int, list[Any]] = {}
+
 
 def receive(parcel_id: int, content: bytes | tuple[int, int]) -> None:
     _received[parcel_id] = content
@@ -121,9 +126,11 @@ def receive(parcel_id: int, content: bytes | tuple[int, int]) -> None:
 
 def forget(parcel_id: int) -> None:
     opened.pop(parcel_id, None)
+    traces.pop(parcel_id, None)
     content = _received.pop(parcel_id)
     if isinstance(content, tuple) and content[0] >= 0:
         os.close(content[0])
+        sweeping.release(parcel_id)
 
 
 def open_parcel(parcel_id: int) -> Any:
@@ -131,15 +138,26 @@ def open_parcel(parcel_id: int) -> Any:
     if parcel_id not in opened:
         data = _received[parcel_id]
         assert isinstance(data, bytes)
-        opened[parcel_id] = loads(data)
+        opened[parcel_id], entries = load_traced(data)
+        if entries:
+            traces[parcel_id] = entries
+    elif parcel_id in traces:
+        trace.extend(traces[parcel_id])
     return opened[parcel_id]
+
+
+def load_traced(data: bytes) -> tuple[Any, list[Any]]:
+    start = len(trace)
+    return loads(data), trace[start:]
 
 
 def open_segment(parcel_id: int) -> memoryview:
     """A new mapping each time, so that no job sees what another wrote."""
     content = _received[parcel_id]
     assert isinstance(content, tuple)
-    return segments.load(content[0], [content[1]])[0]
+    view = segments.load(content[0], [content[1]])[0]
+    sweeping.watch(parcel_id, view)
+    return view
 
 
 def load_with_buffers(data: bytes | memoryview, *buffers: bytearray | memoryview) -> Any:

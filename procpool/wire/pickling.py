@@ -180,4 +180,10 @@ def cannot_pickle(error: BaseException, parts: dict[str, object]) -> PicklingErr
 def cannot_unpickle(error: BaseException, what: str) -> UnpicklingError:
     failure = UnpicklingError(f"cannot unpickle {what}: {summarise(error)}")
     failure.__cause__ = error
+    if isinstance(error, ModuleNotFoundError):
+        failure.add_note(
+            f"Each process imports {error.name} by name, from sys.path. If it was loaded some other"
+            " way, add its directory to sys.path, or pass the module to"
+            " cloudpickle.register_pickle_by_value."
+        )
     return failure

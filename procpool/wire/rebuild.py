@@ -10,12 +10,15 @@ from types import CellType, FunctionType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, MutableMapping
+    from collections.abc import Callable, Iterable, MutableMapping
     from types import ModuleType
     from typing import Any
 
-# A worker that has initializer globals to apply sets this, to learn of each new namespace.
+# A worker sets these, to learn of each namespace and each class that a pickle fills.
 on_namespace: Callable[[dict[str, Any]], None] | None = None
+on_class: Callable[[type], None] | None = None
+
+pinned_members: dict[type, set[str]] = {}  # what the initializer set, which nothing overwrites
 
 
 def module(name: str) -> ModuleType:
@@ -90,10 +93,36 @@ def token_if_received(kind: type) -> bytes | None:
 
 
 def received_class(token: bytes, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
-    kind = make(*arguments)
-    _classes().received[kind] = token
-    _classes().by_token.setdefault(token, kind)
+    kind = _classes().by_token.get(token)
+    if kind is None:  # making it again would run `__init_subclass__` again
+        kind = _classes().by_token[token] = make(*arguments)
+        _classes().received[kind] = token
     return kind
+
+
+def is_machinery(name: str) -> bool:
+    return name[:1] == name[-1:] == "_" or name == "_abc_impl"
+
+
+def remove_other_members(kind: type, names: Iterable[str]) -> None:
+    """Those that the caller has deleted, or that a job added."""
+    members = vars(kind)
+    for name in members.keys() - names - pinned_members.get(kind, set()):
+        member = members[name]
+        is_method = type(member) is FunctionType and member.__module__ == kind.__module__
+        if is_method or not is_machinery(name):
+            delattr(kind, name)
+
+
+def fill_class(kind: Any, state: tuple[Any, ...]) -> None:
+    fill, (members, rest), names, constants = state
+    pinned = pinned_members.get(kind, ())
+    fill(kind, ({name: value for name, value in members.items() if name not in pinned}, rest))
+    remove_other_members(kind, names)
+    for name, attributes in constants.items():
+        vars(kind[name]).update(attributes)
+    if on_class:
+        on_class(kind)
 
 
 def known_class(token: bytes) -> type:

@@ -6,6 +6,8 @@ in place, its pickle is kept, with the list of what would have to be rebound to 
 
 from __future__ import annotations
 
+from abc import ABCMeta, get_cache_token
+from itertools import chain
 from operator import is_
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
@@ -15,6 +17,23 @@ from procpool.wire.pickling import SCALARS
 
 _ABSENT = object()
 _LONGEST_CONSTANT = 100
+_LONGEST_TEXT = 1 << 15
+
+# What Python and its libraries keep in a class about its definition.
+_DESCRIPTIONS = {
+    "__annotate_func__",
+    "__annotations__",
+    "__annotations_cache__",
+    "__dataclass_params__",
+    "__dict__",
+    "__orig_bases__",
+    "__parameters__",
+    "__slotnames__",
+    "__slots__",
+    "__type_params__",
+    "__weakref__",
+    "_abc_impl",
+}
 
 
 def _contents(cell: CellType) -> object:
@@ -47,13 +66,11 @@ def _is_generated(method: FunctionType, owner: type) -> bool:
         method = method.__wrapped__
     if not isinstance(method, FunctionType):
         return False
-    library = str(method.__globals__.get("__name__")).partition("_")[0]
-    made_by = method.__code__.co_qualname
-    return made_by.startswith("__create_fn__") or library in (
-        "collections",
-        "dataclasses",
-        "enum",
-        "namedtuple",
+    module = str(method.__globals__.get("__name__"))
+    return (
+        method.__code__.co_qualname.startswith("__create_fn__")
+        or module in ("collections", "dataclasses", "enum")
+        or module.startswith("namedtuple_")
     )
 
 
@@ -65,6 +82,9 @@ class Snapshot:
         self._functions: dict[FunctionType, list[object]] = {}
         self._classes: dict[type, list[object]] = {}
         self._own: list[object] = []
+        # Importing a submodule adds a name to its package.
+        self._packages: list[tuple[dict[str, Any], int]] = []
+        self._registrations: object = None  # with any abstract class
         if isinstance(subject, FunctionType):
             # Not the function itself: a lambda in a loop is a new one each time.
             self._globals, self._own = subject.__globals__, _bound_values(subject)
@@ -81,11 +101,17 @@ class Snapshot:
         self._names += used
         if facts.changes_itself or (facts.sets_attributes and not method):
             return False
-        return all(map(self._is_frozen, _bound_values(function)[2:] + [each[2] for each in used]))
+        values = _bound_values(function)[2:] + [each[2] for each in used]
+        for value in [*values, *captures.submodules(values, facts.attributes)]:
+            if type(value) is ModuleType and "__path__" in vars(value):
+                self._packages.append((vars(value), len(vars(value))))
+        return all(map(self._is_frozen, values))
 
     def _is_frozen(self, value: Any, method: bool = False) -> bool:
         kind = type(value)
-        if kind in SCALARS or kind is bytes or value is _ABSENT:
+        if kind is str or kind is bytes:
+            return len(value) < _LONGEST_TEXT  # or it would be kept long after its job
+        if kind in SCALARS or value is _ABSENT:
             return True
         if kind is tuple or kind is frozenset:
             return len(value) < _LONGEST_CONSTANT and all(map(self._is_frozen, value))
@@ -100,6 +126,8 @@ class Snapshot:
         if isinstance(value, FunctionType):
             self._functions[value] = _bound_values(value)
             return self._is_frozen_function(value, method)
+        if isinstance(value, ABCMeta):
+            self._registrations = get_cache_token()
         members = vars(value)
         self._classes[value] = list(members.values())
         return all(map(self._is_frozen, (type(value), *value.__bases__))) and all(
@@ -107,16 +135,25 @@ class Snapshot:
         )
 
     def _is_frozen_member(self, owner: type, name: str, member: Any) -> bool:
-        if isinstance(member, property):
+        if name in _DESCRIPTIONS:
+            return True
+        # Generated methods are taken on trust, so what they were made from is looked at here.
+        if name == "_field_defaults":
+            return all(map(self._is_frozen, member.values()))
+        if name == "__dataclass_fields__":
+            from dataclasses import MISSING
+
+            defaults = [(each.default, each.default_factory) for each in member.values()]
+            return all(each is MISSING or self._is_frozen(each) for each in chain(*defaults))
+        if type(member) is property:
             parts = member.fget, member.fset, member.fdel
             return all(self._is_frozen(part, method=True) for part in parts)
         if isinstance(member, staticmethod | classmethod):
             member = member.__func__
         if isinstance(member, FunctionType):
             return _is_generated(member, owner) or self._is_frozen(member, method=True)
-        machinery = name[0] == name[-1] == "_" or name in ("_abc_impl", "_field_defaults")
         field = type(member).__name__ in ("member_descriptor", "_tuplegetter")
-        return machinery or field or self._is_frozen(member)
+        return field or self._is_frozen(member)
 
     def still_describes(self, subject: FunctionType | type) -> bool:
         if isinstance(subject, FunctionType):
@@ -127,10 +164,13 @@ class Snapshot:
         for names, name, value in self._names:
             if names.get(name, _ABSENT) is not value:
                 return False
+        for names, size in self._packages:
+            if len(names) != size:
+                return False
         for function, values in self._functions.items():
             if not _same(_bound_values(function), values):
                 return False
-        for kind, values in self._classes.items():  # noqa: SIM110 (a generator costs 0.3 µs)
+        for kind, values in self._classes.items():
             if not _same(vars(kind).values(), values):
                 return False
-        return True
+        return self._registrations is None or self._registrations == get_cache_token()

@@ -11,15 +11,15 @@ from _pickle import loads
 from time import monotonic
 from types import CoroutineType
 
-from procpool.wire import parcels, system
+from procpool.wire import parcels, sweeping, system
 from procpool.wire.channel import ARGUMENT, CALL
 from procpool.wire.journal import BEGUN, LEFTOVER
-from procpool.wire.parcels import open_parcel
+from procpool.wire.parcels import load_traced, open_parcel, trace
 from procpool.wire.pickling import cannot_unpickle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from procpool.wire.journal import Lane
@@ -35,7 +35,7 @@ _NO_KEYWORDS: dict[str, Any] = {}
 class Caller:
     def __init__(self, surroundings: Surroundings, spoil: Callable[[], None]) -> None:
         self._surroundings, self._spoil = surroundings, spoil
-        self._functions: dict[bytes, Any] = {}
+        self._functions: dict[bytes, tuple[Any, Sequence[Any]]] = {}  # each with its trace
         self._measured_at = 0.0
         self._batches = self._fresh_memory = self._unmeasured = self._leftover = 0
 
@@ -48,9 +48,14 @@ class Caller:
         if routine[1] in parcels.opened:
             try:
                 return self._stream_call()
-            except OSError:
-                pass
+            except Exception:
+                pass  # it happens again in a job
         return self._load_then_call
+
+    def end_batch(self) -> None:
+        self._surroundings.globals.end_batch()
+        if sweeping.fresh:
+            sweeping.sweep_young()
 
     def _load_then_call(self, item: Any) -> Any:
         return self._stream_call()(item)
@@ -60,8 +65,8 @@ class Caller:
         self._surroundings.enter(world)
         function: Callable[..., Any] = _open(parcel_id)
         script_globals, time = self._surroundings.globals, self._time
-        if script_globals.pinned:
-            script_globals.activate(parcel_id)
+        if trace and parcel_id:
+            script_globals.begin_stream(parcel_id)
 
         def spread(item: Any) -> Any:
             args, kwargs = (item, _NO_KEYWORDS) if type(item) is tuple else _as_arguments(item)
@@ -78,8 +83,8 @@ class Caller:
                     item = loads(item)
                 except Exception as error:
                     raise cannot_unpickle(error, "the input in the worker") from error
-                if script_globals.pinned:
-                    script_globals.activate(parcel_id)
+                if trace:
+                    script_globals.begin_input()
             return call(item)
 
         return load_and_call if self._pickled else call
@@ -89,29 +94,28 @@ class Caller:
         surroundings, fallback = self._surroundings, self._routine[1]
         surroundings.enter(self._routine[0])
         function: Any = None
+        function_trace: Sequence[Any] = ()
         if fallback:
             function = _open(fallback)
         elif code:
-            function = self._functions.get(code) or self._load_function(code)
+            function, function_trace = self._functions.get(code) or self._load_function(code)
         try:
             call = loads(data)
         except Exception as error:
             what = "the arguments" if code else "the function or its arguments"
             raise cannot_unpickle(error, f"{what} in the worker") from error
-        if surroundings.globals.pinned:
-            surroundings.globals.activate(fallback or code)
+        if trace or function_trace:
+            surroundings.globals.begin_job(function_trace)
         return self._time(call[2] if function is None else function, call[0], call[1])
 
-    def _load_function(self, code: bytes) -> Any:
+    def _load_function(self, code: bytes) -> tuple[Any, Sequence[Any]]:
         if len(self._functions) >= _FUNCTION_CACHE_SIZE:
-            oldest = next(iter(self._functions))
-            del self._functions[oldest]
-            self._surroundings.globals.forget(oldest)
+            del self._functions[next(iter(self._functions))]
         try:
-            function = self._functions[code] = loads(code)
+            loaded = self._functions[code] = load_traced(code)
         except Exception as error:
             raise cannot_unpickle(error, "the function in the worker") from error
-        return function
+        return loaded
 
     def _time(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Limits and rates count from here."""

@@ -72,7 +72,6 @@ class Worker:
             parcels.receive(parcel_id, content)
         elif kind == FORGET:
             parcels.forget(message[1])
-            self._surroundings.globals.forget(message[1])
         else:
             return self._set_up(*message[1:])
         return True

@@ -65,6 +65,7 @@ class Runner:
             self._recorder.begin(number, lane)
             count = self._loop(lane, self._caller.for_batch(lane, routine, pickled), items)
             self._running = False
+            self._caller.end_batch()
             output.flush()
         self._cut_short = count < len(items)
         lane.head_floats[SECONDS] = monotonic() - started

@@ -31,7 +31,8 @@ class Surroundings:
         self._fixed: dict[str, str | None] = {}
         self._defaults: dict[str, str] = {}
         self._fixed_directory: str | None = None
-        self._fixed_path: list[str] = []
+        self._path_before: list[str] = []
+        self._path_after: list[str] = []
         self._imports_path: list[str] = []
         self._path: list[str] = []
         self._modules = 0
@@ -81,7 +82,12 @@ class Surroundings:
                 fixed[name] = os.environ.get(name)
         if directory() != start:
             self._fixed_directory = directory()
-        self._fixed_path = [entry for entry in sys.path if entry not in path]
+        added = self._path_before
+        for entry in sys.path:
+            if entry in path:
+                added = self._path_after
+            else:
+                added.append(entry)
         self._world = None
 
     def _note_imports_path(self) -> None:
@@ -103,7 +109,8 @@ class Surroundings:
                     os.environ.pop(name, None)
                 elif os.environ.get(name) != value:
                     os.environ[name] = value
-            self._path = list(dict.fromkeys(self._fixed_path + path + self._imports_path))
+            path = self._path_before + path + self._path_after + self._imports_path
+            self._path = list(dict.fromkeys(path))
             sys.path[:] = self._path
             self._modules = len(sys.modules)
             _forget_missing_paths()
