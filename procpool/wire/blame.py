@@ -8,8 +8,9 @@ from itertools import islice
 from types import FunctionType, MethodType
 
 from procpool.wire.by_value import ByValuePickler
-from procpool.wire.captures import captured_values
+from procpool.wire.captures import captured_values, is_importable
 from procpool.wire.pickling import SCALARS, describe
+from procpool.wire.rebuild import is_machinery
 
 _MAX_DEPTH = 8
 _MAX_PARTS = 10_000
@@ -23,13 +24,23 @@ def _parts(where: str, value: object) -> Iterator[tuple[str, object]]:
     elif isinstance(value, FunctionType):
         for name, part in captured_values(value).items():
             yield f"the variable {name!r} that {value.__name__} uses", part
+        for part in (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()):
+            yield f"a default of {value.__name__}", part
+    elif isinstance(value, type):
+        for base in value.__mro__:
+            for name, part in {} if is_importable(base) else vars(base).items():
+                if isinstance(part, FunctionType) or not is_machinery(name):
+                    yield f"{base.__name__}.{name}", getattr(part, "__func__", part)
     elif isinstance(value, functools.partial):
         yield from {where: value.func, f"{where}.args": value.args}.items()
         yield f"{where}.keywords", value.keywords
     elif isinstance(value, MethodType):
         yield f"{where}.__self__", value.__self__
-    elif isinstance(attributes := getattr(value, "__dict__", None), dict):
-        yield from ((f"{where}.{name}", part) for name, part in attributes.items())
+    else:
+        if isinstance(attributes := getattr(value, "__dict__", None), dict):
+            yield from ((f"{where}.{name}", part) for name, part in attributes.items())
+        if type(value).__module__ == "__main__":
+            yield f"the class of {where}", type(value)
 
 
 def _fails(value: object) -> bool:

@@ -12,11 +12,10 @@ import io
 import sys
 from _pickle import PickleBuffer, Pickler
 from collections.abc import Callable
-from enum import EnumType
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from procpool.wire import captures, failures, interop, rebuild
+from procpool.wire import captures, failures, interop, rebuild, skeletons
 from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
 
 CACHED_FUNCTION = type(functools.cache(int))
@@ -44,14 +43,6 @@ def _cloudpickle() -> tuple[Callable[[object], Any], dict[type, Callable[[Any], 
     return pickler.reducer_override, {**pickler.dispatch_table, **REDUCERS}
 
 
-def _enum_constants(kind: Any) -> dict[str, dict[str, Any]]:
-    """What each member's own `__init__` or `__new__` gave it."""
-    return {
-        name: {key: value for key, value in vars(member).items() if not rebuild.is_machinery(key)}
-        for name, member in kind.__members__.items()
-    }
-
-
 class ByValuePickler(Pickler):
     """`returning` is for a worker's results."""
 
@@ -68,6 +59,7 @@ class ByValuePickler(Pickler):
         self.needs: list[Parcel] = []
         self.classes: list[type] = []
         self.rebinds = False  # whether a function was seen to assign to a variable outside it
+        self.codes: set[int] = set()  # the ids of the functions' code
         self._class_parcel = class_parcel
         # What was decided for earlier values, which saves most of the time for each later one.
         self._ordinary: set[type] = {BuiltinFunctionType, Call}
@@ -156,30 +148,18 @@ class ByValuePickler(Pickler):
         if reduced is NotImplemented or len(reduced) == 2:
             return reduced
         make, arguments, state, _, _, fill = reduced
-        members = vars(kind)
-        constants = {}
-        if isinstance(kind, EnumType):
-            constants = _enum_constants(kind)
-            # cloudpickle leaves out aliases and named combinations of flags.
-            named: Any = kind.__members__
-            arguments[3].update({name: member._value_ for name, member in named.items()})
-            for name in named:
-                state[0].pop(name, None)
-        else:
-            # These only take effect as a class is made, and cloudpickle leaves them out.
-            arguments[3]["__qualname__"] = kind.__qualname__
-            if "__slots__" in members and not issubclass(kind, tuple):  # NamedTuple refuses it
-                arguments[3]["__slots__"] = members["__slots__"]
+        arguments = skeletons.complete(kind, arguments, state[0])
         if self._returning or self._main_by_name:
-            return reduced
+            return make, arguments, *reduced[2:]
         self.classes.append(kind)
-        skeleton = rebuild.token_for(kind), make, arguments
-        state = fill, state, tuple(members), constants
+        skeleton = rebuild.token_for(kind), make, arguments, skeletons.hooks(kind)
+        state = fill, state, tuple(vars(kind)), skeletons.enum_attributes(kind)
         return rebuild.received_class, skeleton, state, None, None, rebuild.fill_class
 
     def _reduce_function(self, function: FunctionType) -> Any:
         facts = captures.facts_of(function.__code__)
         self.rebinds |= facts.changes_itself
+        self.codes.add(id(facts.code))
         source = function.__globals__
         if id(source) not in self._stand_ins:
             names = {name: source[name] for name in _MODULE_NAMES if name in source}

@@ -6,7 +6,7 @@ function that has none goes in the arguments' pickle, afresh each time.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -30,10 +30,14 @@ class _Reusable:
         self.by_name = function if captures.is_importable(function) else None
         self.code: bytes | None = None
         self.needs: tuple[Parcel, ...] = ()
+        self.codes: Set[int] = frozenset()
         self._keep = getattr(function, "__code__", function)  # its identity is the cache's key
         self.snapshot = None if self.by_name else Snapshot(function)
         if self.snapshot is None or self.snapshot.frozen:
-            data = Packer(_class_parcel).pack(function)
+            packer = Packer(_class_parcel)
+            data = packer.pack(function)
+            if packer.by_value:
+                self.codes = packer.by_value.codes
             if getattr(data, "weight", len(data)) <= _MAX_PICKLE and not getattr(
                 data, "classes", ()
             ):
@@ -88,14 +92,18 @@ def _notice_registrations() -> bool:
     return True
 
 
-def _pack_apart(value: object, function_is_apart: bool) -> bytes | None:
-    """None if this would split code that must share its globals, since it assigns to them."""
+def _pack_apart(value: object, sent_apart: Set[int] = frozenset()) -> bytes | None:
+    """None if this would split code that assigns to shared globals, or make two of one function.
+
+    `sent_apart` is the `codes` of the function's own pickle.
+    """
     packer = Packer(_class_parcel)
     data = packer.pack(value)
-    if packer.by_value and packer.by_value.rebinds:
-        if function_is_apart or Parcel in map(type, getattr(data, "needs", ())):
-            return None
-    return data
+    if not (seen := packer.by_value):
+        return data
+    if seen.rebinds and (sent_apart or Parcel in map(type, getattr(data, "needs", ()))):
+        return None
+    return data if seen.codes.isdisjoint(sent_apart) else None
 
 
 def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Item:
@@ -105,11 +113,11 @@ def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
         if known is None or known.code is None:
             _notice_registrations()
             call = args, kwargs, interop.independent(function, {})
-            return None, _pack_apart(call, False) or pack(call)
+            return None, _pack_apart(call) or pack(call)
         data = dump_plain((args, kwargs))
         if data is None or len(data) >= LARGE:
             outdated = _notice_registrations()
-            data = None if outdated else _pack_apart((args, kwargs), not known.by_name)
+            data = None if outdated else _pack_apart((args, kwargs), known.codes)
             if data is None:
                 return None, pack((args, kwargs, function))
         return known.code, Bundle.of(data, known.needs) if known.needs else data

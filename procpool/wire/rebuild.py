@@ -92,12 +92,31 @@ def token_if_received(kind: type) -> bytes | None:
     return _classes().received.get(kind)
 
 
-def received_class(token: bytes, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+def received_class(
+    token: bytes,
+    make: Callable[..., type],
+    arguments: tuple[Any, ...],
+    hooks: list[tuple[type, str]],
+) -> type:
     kind = _classes().by_token.get(token)
-    if kind is None:  # making it again would run `__init_subclass__` again
-        kind = _classes().by_token[token] = make(*arguments)
+    if kind is None:
+        # They would be shown an empty class, without the keywords that it was defined with.
+        hidden = [(owner, name, vars(owner)[name]) for owner, name in hooks if name in vars(owner)]
+        for owner, name, _ in hidden:
+            delattr(owner, name)
+        try:
+            kind = _classes().by_token[token] = make(*arguments)
+        finally:
+            for owner, name, hook in hidden:
+                setattr(owner, name, hook)
         _classes().received[kind] = token
     return kind
+
+
+def enum_member(kind: Any, value: object, data: object) -> Any:
+    member = kind._member_type_.__new__(kind, data)
+    member._value_ = value
+    return member
 
 
 def is_machinery(name: str) -> bool:
@@ -115,11 +134,11 @@ def remove_other_members(kind: type, names: Iterable[str]) -> None:
 
 
 def fill_class(kind: Any, state: tuple[Any, ...]) -> None:
-    fill, (members, rest), names, constants = state
+    fill, (members, rest), names, enum_attributes = state
     pinned = pinned_members.get(kind, ())
     fill(kind, ({name: value for name, value in members.items() if name not in pinned}, rest))
     remove_other_members(kind, names)
-    for name, attributes in constants.items():
+    for name, attributes in enum_attributes.items():
         vars(kind[name]).update(attributes)
     if on_class:
         on_class(kind)

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import functools
+import os
 import typing
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from procpool.wire import captures
+from procpool.wire import captures, rebuild
+from procpool.wire.parcels import Call
 
 
 def _cached_property(value: Any) -> Any:
     """Before Python 3.12 it holds a lock."""
     return type(value), (value.func,), {"attrname": value.attrname}
+
+
+def _partial_method(value: Any) -> Any:
+    kind: Callable[..., Any] = type(value)
+    return functools.partial(kind, **value.keywords), (value.func, *value.args)
+
+
+def _environment(value: Any) -> Any:
+    """For `from os import environ`. A copy would call `putenv`, unknown to the real one."""
+    return getattr, (Call(rebuild.module, "os"), "environ" if value is os.environ else "environb")
 
 
 def _weak_dictionary(value: Any) -> Any:
@@ -67,6 +79,8 @@ def _alias(alias: Any) -> Any:
 
 REDUCERS: dict[type, Callable[[Any], Any]] = {
     functools.cached_property: _cached_property,
+    functools.partialmethod: _partial_method,
+    os._Environ: _environment,
     weakref.WeakKeyDictionary: _weak_dictionary,
     weakref.WeakValueDictionary: _weak_dictionary,
     typing.NewType: _by_value(lambda value: (value.__supertype__,)),

@@ -214,6 +214,10 @@ def check_all_of_a_job_shares_its_globals():
     assert list(pool.imap(rescale, [Scaler(), None, Scaler()])) == [9, 9, 9]
 
 
+def check_a_function_that_is_also_an_argument_is_one_object():
+    assert run(lambda function: function is scaled, scaled)
+
+
 def check_a_submodule_imported_later():
     def name():
         return wsgiref.headers.__name__
@@ -280,6 +284,11 @@ def check_a_job_leaves_its_surroundings_as_they_were():
     assert {job.result() for job in [pool.submit(disturb) for _ in range(50)]} == {surroundings()}
     run(lambda: sys.path.append("/nowhere"))
     assert run(surroundings) == surroundings()
+
+
+def check_environ_imported_by_name_is_the_workers_own():
+    environ = os.environ
+    assert run(lambda: environ is os.environ)
 
 
 def check_one_object_that_keeps_changing():

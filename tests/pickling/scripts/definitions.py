@@ -109,7 +109,17 @@ class Word(enum.StrEnum):
     YES = enum.auto()
 
 
+class Status(str, enum.Enum):  # noqa: UP042
+    def __new__(cls, code, text):
+        member = str.__new__(cls, text)
+        member._value_ = code
+        return member
+
+    FINE = 200, "fine"
+
+
 def check_enums():
+    same(lambda status: (status, status.value, status + "!", Status(200)), Status.FINE)
     same(echo, Colour.RED, Access.READ | Access.WRITE, Planet.EARTH, Size.SMALL, Word.YES)
     same(lambda colour: (colour.lower(), colour is Colour.CRIMSON, list(Colour)), Colour.RED)
     same(lambda name: Access[name], "NONE", "BOTH")
@@ -137,6 +147,14 @@ def check_named_tuples_and_typed_dicts():
     same(lambda value: (value._replace(a=3), value._asdict()), Pair(1), Row(1))
     same(lambda a: (Row(a).twice(), Pair(a)), 1)
     same(lambda name: (Movie(name=name), Movie.__required_keys__, Movie), "x")
+
+
+class Sequel(Movie):
+    part: int
+
+
+def check_inherited_typed_dicts():
+    same(lambda _: (Sequel.__required_keys__, Sequel.__optional_keys__), 1)
 
 
 T = typing.TypeVar("T")
@@ -193,9 +211,11 @@ class Lazy:
     def value(self):
         return 7
 
+    three = functools.partialmethod(lambda self, a, b: a + b, 1, b=2)
 
-def check_cached_property():
-    same(lambda _: Lazy().value, 1)
+
+def check_descriptors():
+    same(lambda _: (Lazy().value, Lazy().three()), 1)
 
 
 class Plugin:
@@ -209,7 +229,28 @@ class First(Plugin, name="first"):
     pass
 
 
+class Checked(type):
+    def __new__(cls, name, bases, body):
+        return super().__new__(cls, name, bases, {**body, "label": body["title"].upper()})
+
+
+class Titled(metaclass=Checked):
+    title = "a"
+
+
+class Keyed:
+    def __init_subclass__(cls, key):
+        cls.key = key
+
+
+class Second(Keyed, key="second"):
+    pass
+
+
 def check_subclass_hooks():
+    same(lambda value: value.key, Second())
+    same(lambda _: type("Third", (Keyed,), {}, key="third").key, 1)
+    same(lambda value: (value.label, Checked("B", (), {"title": "b"}).label), Titled())
     same(lambda _: (Plugin.registry, len(Plugin.__subclasses__())), 1)
 
 

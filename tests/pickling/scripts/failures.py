@@ -125,10 +125,17 @@ class Unloadable:
 LOCK = threading.Lock()
 
 
+class Locking:
+    def enter(self):
+        return LOCK
+
+
 def check_values_that_cannot_travel():
     for job, kind, words in (
         (pool.submit(len, {"a": [LOCK]}), PicklingError, "argument 1['a'][0]"),
         (pool.submit(lambda: LOCK), PicklingError, "the variable 'LOCK'"),
+        (pool.submit(id, Locking()), PicklingError, "the variable 'LOCK' that enter uses"),
+        (pool.submit(lambda lock=LOCK: 1), PicklingError, "a default of <lambda>"),
         (pool.submit(lambda: [threading.Lock()]), PicklingError, "the result[0]"),
         (pool.submit(id, Unloadable()), UnpicklingError, "the arguments"),
         (pool.submit(Unloadable), UnpicklingError, "the result"),
