@@ -11,7 +11,7 @@ from _pickle import PicklingError, loads
 from _weakref import ref
 from itertools import count
 
-from procpool.wire import segments, sweeping
+from procpool.wire import segments
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -113,6 +113,7 @@ class Shared:
 
 _received: dict[int, bytes | tuple[int, int]] = {}  # a pickle, or a descriptor and a size
 opened: dict[int, Any] = {}
+unswept: dict[int, int] = {}  # the sizes of the segments that this batch has opened
 
 # Loading a script's code leaves entries in `trace`, for the worker to act on before the job.
 # Opening a parcel again leaves the same entries as loading it did.
@@ -129,6 +130,8 @@ def forget(parcel_id: int) -> None:
     traces.pop(parcel_id, None)
     content = _received.pop(parcel_id)
     if isinstance(content, tuple) and content[0] >= 0:
+        from procpool.wire import sweeping
+
         os.close(content[0])
         sweeping.release(parcel_id)
 
@@ -153,10 +156,13 @@ def load_traced(data: bytes) -> tuple[Any, list[Any]]:
 
 def open_segment(parcel_id: int) -> memoryview:
     """A new mapping each time, so that no job sees what another wrote."""
+    from procpool.wire import sweeping
+
     content = _received[parcel_id]
     assert isinstance(content, tuple)
     view = segments.load(content[0], [content[1]])[0]
     sweeping.watch(parcel_id, view)
+    unswept[parcel_id] = len(view)
     return view
 
 

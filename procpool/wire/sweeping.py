@@ -6,19 +6,19 @@ by count, not by size, and an idle worker never does.
 
 from __future__ import annotations
 
+import gc
 from _weakref import ref
 from mmap import mmap
 from time import monotonic
 
+_WORTH_A_SWEEP = 1 << 22  # bytes
 _REST = 20  # after a full collection that was in vain, this many times as long as it took
 
-fresh: list[int] = []  # segments that were opened since the last sweep
 _mappings: dict[int, list[ref[mmap]]] = {}
 _resting_until = 0.0
 
 
 def watch(segment: int, view: memoryview) -> None:
-    fresh.append(segment)
     if isinstance(view.obj, mmap):
         _mappings[segment] = [*_live(segment), ref(view.obj)][-8:]
 
@@ -27,20 +27,16 @@ def _live(segment: int) -> list[ref[mmap]]:
     return [each for each in _mappings.get(segment, ()) if each() is not None]
 
 
-def sweep_young() -> None:
-    """After jobs that had large data. It costs less than mapping that did."""
-    import gc
-
-    fresh.clear()
-    gc.collect(1)
+def sweep_young(sizes: dict[int, int]) -> None:
+    """After jobs that opened these segments. One that is no longer mapped may have been copied."""
+    if sum(sizes.values()) >= _WORTH_A_SWEEP or any(map(_live, sizes)):
+        gc.collect(1)
 
 
 def release(segment: int) -> None:
     """No job has a use for it now. It can be mapped still if one kept it on purpose."""
     global _resting_until
     if _live(segment) and (start := monotonic()) >= _resting_until:
-        import gc
-
         gc.collect()
         if _live(segment):
             _resting_until = start + _REST * (monotonic() - start)

@@ -11,10 +11,10 @@ from _pickle import loads
 from time import monotonic
 from types import CoroutineType
 
-from procpool.wire import parcels, sweeping, system
+from procpool.wire import parcels, system
 from procpool.wire.channel import ARGUMENT, CALL
 from procpool.wire.journal import BEGUN, LEFTOVER
-from procpool.wire.parcels import load_traced, open_parcel, trace
+from procpool.wire.parcels import load_traced, open_parcel, trace, unswept
 from procpool.wire.pickling import cannot_unpickle
 
 TYPE_CHECKING = False
@@ -54,8 +54,11 @@ class Caller:
 
     def end_batch(self) -> None:
         self._surroundings.globals.end_batch()
-        if sweeping.fresh:
-            sweeping.sweep_young()
+        if unswept:
+            from procpool.wire.sweeping import sweep_young
+
+            sweep_young(unswept)
+            unswept.clear()
 
     def _load_then_call(self, item: Any) -> Any:
         return self._stream_call()(item)
