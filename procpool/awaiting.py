@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 if TYPE_CHECKING:
     from procpool.engine import Engine
     from procpool.future import Job
-    from procpool.supervisor.loop import Supervisor
+    from procpool.supervisor.handle import Supervisor
 
 T = TypeVar("T")
 

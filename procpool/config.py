@@ -12,7 +12,7 @@ from typing import Any
 from procpool import options, settings, units
 
 _PREFIX = "PROCPOOL_"
-_NOT_FOR_POOLS = {"PROCPOOL_DB"}  # the queue's
+_NOT_FOR_POOLS = {"PROCPOOL_DB", "PROCPOOL_WEB_TOKEN"}
 _PARSERS = settings.PARSERS | options.PARSERS
 
 

@@ -17,8 +17,8 @@ from procpool.scheduling.roster import Roster
 from procpool.scheduling.work import Source
 from procpool.settings import Settings, count_cores
 from procpool.supervisor.crew import Crew
+from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
-from procpool.supervisor.loop import Supervisor
 from procpool.supervisor.routine import Routine, Setup
 from procpool.wire import identity
 from procpool.wire.interop import Spawning
@@ -160,7 +160,9 @@ class Engine:
     ) -> tuple[Routine, ...]:
         """Capture the caller's world, and the fallbacks, as they are now."""
         limits = options.time_limit, options.memory_limit
-        restart_on = _restart_parcel(cast(Hashable, options.restart_on)) if options.restart_on else None
+        restart_on = (
+            _restart_parcel(cast(Hashable, options.restart_on)) if options.restart_on else None
+        )
         timed = timed or limits != (None, None) or options.rate is not None
         first = Routine(self._world(), function, mode, timed, *limits, restart_on)
         if not options.fallback:

@@ -109,7 +109,7 @@ class Job(Future[T]):
             self._uncollected.error = None
         return self._exception
 
-    def add_done_callback(self, fn: Callable[[Job[T]], object]) -> None:  # type: ignore[override]
+    def add_done_callback(self, fn: Callable[[Job[T]], object]) -> None:
         cell = [fn]
         if not self.done():
             self._source.supervisor.callbacks.start()

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.handle import Supervisor
 
 
 @dataclass(frozen=True)

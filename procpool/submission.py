@@ -10,7 +10,7 @@ from procpool.options import JobOptions
 from procpool.result import JobResult
 from procpool.scheduling.pace import Pace
 from procpool.scheduling.work import Outcome, Source
-from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.routine import Routine
 
 # Options that the scheduler has to know of before a job starts.

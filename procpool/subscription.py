@@ -11,7 +11,7 @@ from typing import Any, Self
 from procpool.errors import ProcpoolError
 from procpool.result import JobResult
 from procpool.scheduling.work import Outcome
-from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.handle import Supervisor
 
 
 class _Mailbox:
@@ -21,9 +21,12 @@ class _Mailbox:
         self.queue: SimpleQueue[Outcome | ProcpoolError | None] = SimpleQueue()  # None is the end
         self.on_arrival: Callable[[], None] | None = None
         self.taken = 0
+        self._overflowed = False
         self._supervisor, self._buffer, self._given = supervisor, buffer, 0
 
     def __call__(self, outcome: Outcome | None) -> None:
+        if self._overflowed:
+            return
         if outcome is None:
             self._put(None)
             return
@@ -34,7 +37,8 @@ class _Mailbox:
             self._given += count
             self._put(copy)
         if count < len(outcome.values):
-            self.detach()
+            self._overflowed = True
+            self._supervisor.stop_listening(self)
             self._put(
                 ProcpoolError(
                     f"this subscriber fell {self._buffer} results behind, and has missed the rest"
@@ -46,18 +50,8 @@ class _Mailbox:
         if wake := self.on_arrival:
             wake()
 
-    def attach(self) -> None:
-        if self._supervisor.stopped:
-            self._put(None)
-        else:
-            self._supervisor.listeners = [*self._supervisor.listeners, self]
-
-    def detach(self) -> None:
-        supervisor = self._supervisor
-        supervisor.listeners = [each for each in supervisor.listeners if each is not self]
-
     def close(self) -> None:
-        self._supervisor.post(self.detach)
+        self._supervisor.stop_listening(self)
         self.queue, old = SimpleQueue(), self.queue
         old.put(None)  # for a thread that waits on it
         self._put(None)
@@ -72,7 +66,7 @@ class Subscription:
         self._ended = False
         self._finalizer = weakref.finalize(self, self._mailbox.close)
         self._finalizer.atexit = False
-        supervisor.post(self._mailbox.attach)
+        supervisor.listen(self._mailbox)
 
     def _next(self, block: bool) -> JobResult | None:
         while not self._ended:

@@ -9,7 +9,7 @@ from procpool.lifecycle import drain, ending
 from procpool.lifecycle.drain import exit_if_drained, is_draining
 from procpool.lifecycle.ending import INTERRUPTED, abort, finish_at_exit, is_interrupt, join
 from procpool.lifecycle.registry import stream_closed, stream_opened
-from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.handle import Supervisor
 
 __all__ = [
     "INTERRUPTED",

@@ -16,8 +16,8 @@ from functools import partial
 
 from procpool.errors import PoolClosed
 from procpool.lifecycle.registry import open_streams
+from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
-from procpool.supervisor.loop import Supervisor
 
 _STREAM_GRACE = 1.0  # after drain_timeout, for streams to yield what ended with it
 _MAIN_THREAD_GRACE = 0.25  # for it to take its SystemExit, before jobs are killed regardless

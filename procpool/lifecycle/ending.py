@@ -13,7 +13,7 @@ from time import monotonic
 
 from procpool.errors import PoolClosed
 from procpool.lifecycle import drain, registry
-from procpool.supervisor.loop import Supervisor
+from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.process import launching
 from procpool.wire import system
 from procpool.wire.reloads import shell

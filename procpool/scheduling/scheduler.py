@@ -288,6 +288,16 @@ class Scheduler:
         self._note(front)
         return front
 
+    def single_out(self, count: int, now: float) -> set[Span]:
+        """Give each of the next jobs to run a span of its own."""
+        spans: list[Span] = []
+        while len(spans) < count and self.backlog.first(now):
+            spans.append(self.backlog.take(1))
+        for span in spans:
+            self._note(span)
+            self.backlog.put_back(span, now, now)
+        return set(spans)
+
     def withdraw(
         self, span: Span, start: int, stop: int, now: float, error: BaseException | None = None
     ) -> None:

@@ -13,7 +13,7 @@ from procpool.scheduling.work import Batch, Slot, Source, Span
 from procpool.supervisor.log import logger
 
 if TYPE_CHECKING:
-    from procpool.supervisor.loop import Supervisor
+    from procpool.supervisor.handle import Supervisor
 
 # When a stream is closed, a job that is about to end anyway is not worth a new worker.
 _CLOSING_GRACE = 0.02
@@ -29,6 +29,7 @@ class Control:
         self._killing: str | None = None
         self.broken: WorkerStartError | None = None
         self._reason = ""
+        self._spared: set[Span] = set()
         self._at_end: list[Callable[[], object]] = []
         self._waiters: deque[tuple[Callable[[], bool], Callable[[], object]]] = deque()
 
@@ -169,7 +170,7 @@ class Control:
     ) -> None:
         scheduler = self._supervisor.scheduler
         for span in list(scheduler.backlog.spans()):
-            if source is None or span.source is source:
+            if span.source is source or (source is None and span not in self._spared):
                 scheduler.withdraw(span, 0, len(span.tags), now, error)
 
     def close_stream(self, source: Source, kill: bool) -> None:
@@ -229,6 +230,12 @@ class Control:
         if cancel and not self._cancelling:
             self._cancelling = True
             self._recall(None, monotonic())
+            # A job counts as running once there is a worker for it, even one still starting.
+            roster = self._supervisor.scheduler.roster
+            free = roster.maximum - sum(
+                any(b.spans for b in slot.batches) for slot in self._slots()
+            )
+            self._spared = self._supervisor.scheduler.single_out(free, monotonic())
 
     def kill_at(self, deadline: float, reason: str) -> None:
         """Then, cancel the jobs that wait and kill those that run."""
@@ -242,6 +249,7 @@ class Control:
             self.broken = error
             self._supervisor.refusal = self._supervisor.why_ended = lambda: _copy(error)
             self.close(cancel=True)
+            self._spared = set()
             self._supervisor.scheduler.roster.resize(0, 0, now)
 
     def step(self, now: float) -> None:
@@ -252,9 +260,11 @@ class Control:
             if scheduler.unfinished:
                 logger.info("ending %d jobs: %s", scheduler.unfinished, self._reason)
             self.close(cancel=True)
+            self._spared = set()
             for batch in self._recall(None, now):
                 self._kill_last(batch, JobKilled(f"the job was killed: {self._reason}"), now)
         if self._cancelling and scheduler.backlog.waiting:
+            self._spared = {span for span in self._spared if not span.failures}
             self._withdraw(None, now, self.broken and _copy(self.broken))
         if self._closing and scheduler.backlog.waiting and not scheduler.roster.maximum:
             self.resize(1, 1)  # a paused pool

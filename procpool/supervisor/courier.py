@@ -113,5 +113,5 @@ def read_results(
 
     lane, start = worker.journal.lanes[batch.lane], batch.reported
     values, errors, size = lane.read(start, stop, load_sent, explain, load)
-    durations = lane.durations[start:stop].tolist() if batch.routine.timed else None
+    durations: Any = lane.durations[start:stop].tolist() if batch.routine.timed else None
     return Outcome(values, errors, worker.pid, seconds, durations), size

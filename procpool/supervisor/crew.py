@@ -30,6 +30,7 @@ _EXIT_GRACE = 10.0  # for exit hooks
 _HURRIED_GRACE = 0.5
 _STRIKES = 12  # a failed start counts 4, and a worker killed from outside as it starts counts 1
 _FALSE_STARTS = 100
+_SHORT_LIFE = 2.0
 
 
 class Crew:
@@ -235,9 +236,10 @@ class Crew:
         elif crashed or (exit_code and not worker.killed):
             self.crashes += 1
             warn("%s", ending)
-        else:
+        elif worker.has_started:
             logger.info("%s", ending)
-        self._check_for_livelock(worker, ending)
+        if exit_code or slot.batches:
+            self._check_for_livelock(worker, ending, now)
         self._scheduler.lose(slot, now)
         del self._by_descriptor[worker.channel_descriptor]
         del self._by_descriptor[worker.exit_descriptor]
@@ -266,10 +268,11 @@ class Crew:
         self._scheduler.report(batch, outcome, now)
         return crashed
 
-    def _check_for_livelock(self, worker: WorkerProcess, ending: str) -> None:
-        """A worker can start and yet die before every job, say of its size. No job is to blame."""
+    def _check_for_livelock(self, worker: WorkerProcess, ending: str, now: float) -> None:
+        """Workers can start and yet keep dying before any job, with no job to blame."""
         batches = worker.slot.batches
-        if worker.killed or not batches or batches[0].reported:
+        unused = not batches[0].reported if batches else now - worker.launched_at < _SHORT_LIFE
+        if worker.killed or not unused:
             self._false_starts = 0
         elif (count := self._false_starts + 1) < _FALSE_STARTS:
             self._false_starts = count

@@ -39,11 +39,7 @@ class PoolSubject:
         self._supervisor = supervisor = pool._engine.supervisor
         self._recorder = recorder = Recorder()
         self._failures: deque[Row] = deque(maxlen=FAILURES_KEPT)
-
-        def attach() -> None:
-            supervisor.listeners = [*supervisor.listeners, recorder]
-
-        supervisor.post(attach)
+        supervisor.listen(recorder)
 
     def now(self) -> float:
         return monotonic()
@@ -108,11 +104,7 @@ class PoolSubject:
 
     def close(self) -> None:
         supervisor, recorder = self._supervisor, self._recorder
-
-        def detach() -> None:
-            supervisor.listeners = [each for each in supervisor.listeners if each is not recorder]
-
-        supervisor.post(detach)
+        supervisor.stop_listening(recorder)
 
     def _clear(self, id: str | None) -> int:
         self.tidy()
