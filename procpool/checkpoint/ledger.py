@@ -48,6 +48,12 @@ class Ledger:
         self._writer = Writer(store)
         weakref.finalize(self, self._writer.stop).atexit = False
         self._change = store.other_latest and fingerprint.change_since(store.other_latest)
+        if store.adopted:
+            self._say(
+                "adopted",
+                f"keeping the last run's results as version {version!r}; "
+                "to run everything again, give another version",
+            )
         self._replay = None
         if store.largest_outcome:
             self._replay = Replay(store, checkpoint.retry_failed, labelled=version is not None)

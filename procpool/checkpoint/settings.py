@@ -17,7 +17,8 @@ class Checkpoint:
     """Where a stream stores its results, and which of them a rerun may use.
 
     `version` is a label that stands in for the fingerprint of the code: results outlive edits
-    until the label changes. With `retry_failed=False`, stored failures are replayed too.
+    until the label changes. A file's first label takes over the results of the run before it.
+    With `retry_failed=False`, stored failures are replayed too.
     """
 
     path: str | os.PathLike[str]

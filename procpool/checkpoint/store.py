@@ -47,6 +47,9 @@ CREATE TABLE by_input (
     PRIMARY KEY (fingerprint, input, failed, result)
 ) WITHOUT ROWID
 """
+_OF_NEWEST_RESULT = (
+    "FROM fingerprints WHERE id = (SELECT fingerprint FROM results ORDER BY id DESC LIMIT 1)"
+)
 _INDEX_STEP = 1_000_000  # rows a statement, between which Ctrl-C is heard
 _LOCK_PATIENCE = 0.5  # seconds
 
@@ -80,6 +83,7 @@ class Store:
             )
             try:
                 self._take()
+                self.adopted = not fingerprint.code_details and self._adopt(fingerprint)
                 self._file_under(fingerprint)
                 self._index()
                 self.other_latest = self._other_latest()
@@ -129,6 +133,36 @@ class Store:
                 f"reads format {FORMAT}; upgrade procpool"
             )
 
+    def _adopt(self, labelled: Fingerprint) -> bool:
+        """Give the file's first label the latest run's results. Each keeps its bound values."""
+        db = self._db
+        rows = db.execute("SELECT id, code, bound, details FROM fingerprints").fetchall()
+        known = {row[0]: _fingerprint(*row[1:]) for row in rows}
+        code: str | None = labelled.code  # A digest that is given as a label becomes one.
+        if all(each.code_details and each.code != code for each in known.values()):
+            code = self._latest_code()
+            if not any(
+                (each.code, each.bound) == (code, labelled.bound) for each in known.values()
+            ):
+                return False
+        for number, each in known.items():
+            if each.code == code and each.code_details:
+                db.execute(
+                    "UPDATE fingerprints SET code = ?, details = ? WHERE id = ?",
+                    (labelled.code, _details(each._replace(code_details={})), number),
+                )
+        return code != labelled.code
+
+    def _latest_code(self) -> str | None:
+        """The code of the last run that stored or replayed results, if the file can tell."""
+        # A run that only replays leaves one trace: it indexes through the newest result.
+        codes = self._db.execute(
+            "SELECT DISTINCT code FROM fingerprints"
+            " WHERE largest_outcome AND indexed_through >= (SELECT max(id) FROM results)"
+        ).fetchall()
+        codes = codes or self._db.execute(f"SELECT code {_OF_NEWEST_RESULT}").fetchall()
+        return codes[0][0] if len(codes) == 1 else None
+
     def _file_under(self, fingerprint: Fingerprint) -> None:
         db = self._db
         # Even after the user has deleted rows, no id that `by_input` holds is given out again.
@@ -136,11 +170,10 @@ class Store:
             "SELECT max((SELECT coalesce(max(id), 0) FROM results),"
             " (SELECT coalesce(max(indexed_through), 0) FROM fingerprints))"
         ).fetchone()[0]
-        details = json.dumps({"code": fingerprint.code_details, "bound": fingerprint.bound_details})
         db.execute(
             "INSERT OR IGNORE INTO fingerprints (code, bound, details, indexed_through)"
             " VALUES (?, ?, ?, ?)",
-            (fingerprint.code, fingerprint.bound, details, self.last_id),
+            (fingerprint.code, fingerprint.bound, _details(fingerprint), self.last_id),
         )
         self.fingerprint_id: int
         self.largest_outcome: int  # 0 while this fingerprint has no results
@@ -178,14 +211,9 @@ class Store:
     def _other_latest(self) -> Fingerprint | None:
         """The fingerprint of the newest result, unless it is the present one."""
         row = self._db.execute(
-            "SELECT code, bound, details FROM fingerprints"
-            " WHERE id = (SELECT fingerprint FROM results ORDER BY id DESC LIMIT 1) AND id != ?",
-            (self.fingerprint_id,),
+            f"SELECT code, bound, details {_OF_NEWEST_RESULT} AND id != ?", (self.fingerprint_id,)
         ).fetchone()
-        if row is None:
-            return None
-        details = json.loads(row[2])
-        return Fingerprint(row[0], row[1], details["code"], details["bound"])
+        return _fingerprint(*row) if row else None
 
     def ids(self, key: bytes, failed: bool, past: int | None) -> sqlite3.Cursor:
         """Earlier runs' results for an input: successes oldest first, failures newest first."""
@@ -226,3 +254,12 @@ class Store:
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))
+
+
+def _details(fingerprint: Fingerprint) -> str:
+    return json.dumps({"code": fingerprint.code_details, "bound": fingerprint.bound_details})
+
+
+def _fingerprint(code: str, bound: str, details: str) -> Fingerprint:
+    parts = json.loads(details)
+    return Fingerprint(code, bound, parts["code"], parts["bound"])

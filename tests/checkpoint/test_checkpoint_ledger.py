@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import os
 import pickle
@@ -127,6 +128,41 @@ def test_the_explanation_gives_the_version_that_keeps_the_results(caplog):
         assert book.look_up([0, 1])[1] == {}
     version = caplog.messages[0].split("'")[1]
     assert run([0, 1], fixed, Checkpoint("run.db", version), fixed) == ([0, 1.0], [0])
+
+
+def test_the_first_label_takes_over_the_last_runs_results_and_the_second_does_not(caplog):
+    older, buggy, fixed = (lambda x: -x), (lambda x: 1 / x), (lambda x: x and 1 / x)
+    run([0, 1, 2], older, function=older)
+    run([0, 1], buggy, function=buggy)
+    assert run([0, 1, 2], fixed, Checkpoint("run.db", 1), fixed) == ([0, 1.0, 0.5], [0, 2])
+    assert "keeping the last run's results as version '1'" in caplog.text
+    assert run([0, 1], fixed, Checkpoint("run.db", 2), fixed)[1] == [0, 1]
+    # What the fixed code stored is not taken for the old code's.
+    assert run([0], buggy, function=buggy)[1] == [0]
+
+
+def test_the_first_label_passes_over_an_edit_that_was_undone():
+    good, undone = (lambda x: x), (lambda x: -x)
+    for function in (good, undone, good):
+        run([1], function, function=function)
+    assert run([1], good, Checkpoint("run.db", 1), good) == ([1], [])
+
+
+def test_the_first_label_keeps_results_apart_by_their_bound_values():
+    two, three, four = (functools.partial(pow, base) for base in (2, 3, 4))
+    for function in (two, three):
+        run([2], function, function=function)
+    first = Checkpoint("run.db", 1)
+    assert run([2], two, first, two) == ([4], [])
+    assert run([2], four, first, four) == ([16], [2])
+    assert run([2], three, first, three) == ([9], [])
+
+
+def test_a_digest_that_was_given_as_the_version_counts_as_the_first_label():
+    run([1])
+    [(digest,)] = query("SELECT code FROM fingerprints")
+    assert run([1], checkpoint=Checkpoint("run.db", digest))[1] == []
+    assert run([1], checkpoint=Checkpoint("run.db", "2"))[1] == [1]
 
 
 def test_a_new_label_runs_everything_again(caplog):
