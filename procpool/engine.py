@@ -21,6 +21,7 @@ from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
 from procpool.supervisor.routine import Routine, Setup
 from procpool.wire import identity
+from procpool.wire.captures import check_home
 from procpool.wire.interop import Spawning
 from procpool.wire.parcels import Parcel
 from procpool.wire.pickling import cannot_pickle, pack
@@ -29,6 +30,8 @@ from procpool.wire.world import World, current_world
 
 def parcel_of(value: object, what: str) -> Parcel:
     try:
+        if callable(value):
+            check_home(value)
         return Parcel(pack(value))
     except Exception as error:
         raise cannot_pickle(error, {what: value}) from error
@@ -44,7 +47,7 @@ class Engine:
 
     def __init__(self, settings: Settings, options: JobOptions) -> None:
         self.settings, self.options = settings, options
-        self.started = False
+        self.started = self._resized = False
         self.pace = Pace()  # of submitted jobs
         roster = Roster(settings.max_tasks_per_child, settings.idle_timeout)
         self.supervisor = Supervisor(roster)
@@ -134,7 +137,9 @@ class Engine:
             logger.info("resizing from %d to %d workers", len(roster.wanted), size)
             supervisor.control.resize(size, size)
 
-        self._size = new_size(self.size)
+        most = self.size
+        autoscaling = roster.minimum < roster.maximum and not self._resized
+        self._size, self._resized = new_size(len(roster.wanted) if autoscaling else most), True
         if self.started:
             self._cap_threads(self._size)
         supervisor.post(apply)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from _thread import allocate_lock
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED as CANCELLED
 from concurrent.futures._base import FINISHED, PENDING
@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from procpool.errors import JobKilled
 from procpool.result import Uncollected
+from procpool.units import parse_timeout
 
 if TYPE_CHECKING:
     from procpool.submission import Submissions
@@ -117,6 +118,12 @@ class Job(Future[T]):
         if self.done():
             self._call(cell)
 
+    def __await__(self) -> Generator[Any, None, T]:
+        """As `Pool.run`: cancelling the await kills the job."""
+        from procpool.awaiting import await_job
+
+        return await_job(self).__await__()
+
     def __repr__(self) -> str:
         state = "failed" if self._exception is not None else "done" if self.done() else "not done"
         return f"<Job {self.id} {self.name}: {'cancelled' if self.cancelled() else state}>"
@@ -127,15 +134,14 @@ class Job(Future[T]):
         return self._gate
 
     def _wait(self, timeout: float | None) -> None:
+        timeout = timeout if timeout is None else parse_timeout(timeout)
         lock, gate = allocate_lock(), self._open_gate()
         lock.acquire()
         gate.append(lock)
         try:
             if self._ended is None:
                 self._source.supervisor.expect_outcome()
-                lock.acquire(
-                    True, -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
-                )
+                lock.acquire(True, -1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
         finally:
             gate.remove(lock)
         if self._ended is not FINISHED:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from enum import IntEnum
-from typing import Any, TypeVar, cast
+from typing import Any, Never, TypeVar, cast
 
 from procpool import units
 
@@ -233,8 +233,10 @@ def for_many_jobs(options: JobOptions, where: str) -> JobOptions:
     return options
 
 
-def job(**job_options: object) -> Callable[[F], F]:
+def job(*mistake: Never, **job_options: object) -> Callable[[F], F]:
     """Give a function its own job options. Called directly, it is an ordinary function."""
+    if mistake:
+        raise TypeError("job takes options as keywords, as in @procpool.job(retry=2)")
     options = for_many_jobs(JobOptions(**job_options), "a decorator")
 
     def decorate(function: F) -> F:

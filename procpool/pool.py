@@ -76,8 +76,10 @@ class Pool(View, Executor):
         """Start the workers, and wait until their initializers have run."""
         self._engine.admit()
         supervisor = self._engine.supervisor
-        if not supervisor.wait_until(supervisor.control.is_ready, _seconds(timeout)):
-            raise TimeoutError(f"the workers had not started after {_seconds(timeout):g} s")
+        if not supervisor.wait_until(supervisor.control.is_ready, units.parse_timeout(timeout)):
+            raise TimeoutError(
+                f"the workers had not started after {units.parse_timeout(timeout):g} s"
+            )
         self._engine.admit()  # raises if they could not
         return self
 
@@ -106,7 +108,7 @@ class Pool(View, Executor):
 
     def wait(self, timeout: object = None) -> bool:
         """Wait until no job is waiting or running. Returns False if the timeout came first."""
-        supervisor, seconds = self._engine.supervisor, _seconds(timeout)
+        supervisor, seconds = self._engine.supervisor, units.parse_timeout(timeout)
         return not supervisor.started or supervisor.wait_until(supervisor.control.is_idle, seconds)
 
     def stats(self) -> Stats:
@@ -120,7 +122,7 @@ class Pool(View, Executor):
     ) -> None:
         """Finish the accepted jobs, and end. Past `timeout`, cancel or kill those that are left."""
         supervisor = self._engine.supervisor
-        if (seconds := _seconds(timeout)) is not None:
+        if (seconds := units.parse_timeout(timeout)) is not None:
             deadline, reason = monotonic() + seconds, f"shutdown's timeout of {seconds:g} s passed"
             supervisor.post(lambda: supervisor.control.kill_at(deadline, reason))
         supervisor.close(cancel_futures)
@@ -199,11 +201,3 @@ class Pool(View, Executor):
         def __getattr__(self, name: str) -> NoReturn:
             hint = f"; use {_OUR_SPELLING[name]}" if name in _OUR_SPELLING else ""
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}{hint}")
-
-
-def _seconds(timeout: object) -> float | None:
-    if timeout is None or timeout == float("inf"):
-        return None
-    if isinstance(timeout, int | float):
-        return max(timeout, 0)  # what is left until a deadline may be less than nothing
-    return units.parse_duration(timeout, "timeout")

@@ -69,6 +69,14 @@ def parse_duration(value: object, name: str) -> float:
     return parse_number(value, name, "seconds or a duration such as '10s' or '5min'")
 
 
+def parse_timeout(timeout: object) -> float | None:
+    if timeout is None or timeout == float("inf"):
+        return None
+    if isinstance(timeout, int | float):
+        return max(timeout, 0)  # what is left until a deadline may be less than nothing
+    return parse_duration(timeout, "timeout")
+
+
 def parse_size(value: object, name: str) -> int:
     """Bytes, from a number or text such as "500MB" or "2GiB"."""
     match = re.fullmatch(_QUANTITY, value.lower()) if isinstance(value, str) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from _pickle import PicklingError
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Never, TypeVar
 
 from procpool import units
 from procpool.engine import Engine, schedule
@@ -93,17 +93,23 @@ class View:
         timeout: float | None = None,
         chunksize: int | None = None,
         buffersize: int | None = None,
+        **others: Never,
     ) -> Stream[T]:
         """`Executor.map`. Batches are sized by measured time, so `chunksize` has no effect."""
         from procpool.streams.stream import values_of
 
+        for name in others:
+            raise TypeError(
+                f"map has only the keywords of Executor.map, not {name!r};"
+                " use imap, or options(...).map for job options"
+            )
         if chunksize is not None:
             units.parse_int(chunksize, "chunksize", 1)
         if isinstance(buffersize, str):
             raise TypeError("buffersize must be an integer or None")
         window = None if buffersize is None else units.parse_int(buffersize, "buffersize", 1)
         flow = self._flow(fn, iterables, {})
-        flow.begin_now(window, timeout)
+        flow.begin_now(window, units.parse_timeout(timeout))
         return values_of(flow)
 
     def imap(
@@ -158,6 +164,8 @@ class View:
 
         if "chunksize" in job_options:
             raise TypeError("there is no chunksize here: batches are sized by measured time")
+        if "workers" in job_options:
+            raise TypeError("workers= is for the shared pool's calls; this pool has its own size")
         options = self._options_for(fn, JobOptions(**job_options))
         reader = Reader(iterables, star)
         if refusal := self._engine.supervisor.refusal:

@@ -51,6 +51,8 @@ class Reader:
     def __init__(self, iterables: tuple[Iterable[Any], ...], star: bool) -> None:
         if not iterables:
             raise TypeError("give at least one iterable of inputs")
+        if any(hasattr(each, "__aiter__") and not hasattr(each, "__iter__") for each in iterables):
+            raise TypeError("a stream's input cannot be async; use `await pool.run` for each item")
         if star and len(iterables) > 1:
             raise ValueError("star=True takes one iterable, of tuples or mappings")
         self.mode = STAR if star else ARGUMENTS if len(iterables) > 1 else ARGUMENT

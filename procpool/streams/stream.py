@@ -51,10 +51,20 @@ class Stream(chain[T]):
             flow.blocking = False
             await start_off_loop(flow.engine)
         while (item := next(self, _END)) is _PAUSE:
-            await _let_the_loop_run(flow)
+            try:
+                await _let_the_loop_run(flow)
+            except BaseException:
+                self.close()  # as with an async generator, a cancellation or a timeout ends it
+                raise
         if item is _END:
             raise StopAsyncIteration
         return item  # type: ignore[return-value]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
 
     async def aclose(self) -> None:
         self._flow.blocking = False

@@ -36,7 +36,7 @@ def _parts(where: str, value: object) -> Iterator[tuple[str, object]]:
         yield f"{where}.keywords", value.keywords
     elif isinstance(value, MethodType):
         yield f"{where}.__self__", value.__self__
-    else:
+    elif not type(value).__module__.startswith("procpool."):
         if isinstance(attributes := getattr(value, "__dict__", None), dict):
             yield from ((f"{where}.{name}", part) for name, part in attributes.items())
         if type(value).__module__ == "__main__":

@@ -111,6 +111,7 @@ def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
     try:
         known = _reusable(function)
         if known is None or known.code is None:
+            captures.check_home(function)
             _notice_registrations()
             call = args, kwargs, interop.independent(function, {})
             return None, _pack_apart(call) or pack(call)

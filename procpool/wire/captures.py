@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dis
 import marshal
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from procpool.wire import identity
 from procpool.wire.pickling import modules_by_value
 
 _GLOBAL_OPS = {
@@ -101,10 +103,37 @@ def submodules(values: Iterable[object], attributes: set[str]) -> list[ModuleTyp
     return found + submodules(found, attributes) if found else found
 
 
+_checked: dict[str, object] = {}
+
+
+def _send_by_value_if_astray(name: str) -> None:
+    """Importing a module that was loaded from a path would fail, or find another of that name."""
+    module = sys.modules[name]
+    if _checked.get(name) is module or identity.index is not None:
+        return
+    _checked[name] = module
+    spec = getattr(module, "__spec__", None)
+    if "." in name or not spec or spec.name != name or spec.submodule_search_locations is not None:
+        return
+    if str(spec.origin).endswith(".py"):
+        specs = (each.find_spec(name, None) for each in sys.meta_path if hasattr(each, "find_spec"))
+        found = next(filter(None, specs), None)
+        if not found or os.path.realpath(str(found.origin)) != os.path.realpath(spec.origin):
+            import cloudpickle
+
+            cloudpickle.register_pickle_by_value(module)
+
+
+def check_home(function: object) -> None:
+    """Before plain pickle is tried on a job's function, since that takes its name on trust."""
+    module_is_importable(getattr(getattr(function, "func", function), "__module__", None))
+
+
 def module_is_importable(name: object) -> bool:
     """Whether a worker is to import this module for itself."""
     if not isinstance(name, str) or name == "__main__" or name not in sys.modules:
         return False
+    _send_by_value_if_astray(name)
     return not any(f"{name}.".startswith(f"{each}.") for each in modules_by_value())
 
 

@@ -46,9 +46,17 @@ def test_the_loop_runs_while_it_waits(pool, gate, way):
     asyncio.run(main())
 
 
-def test_cancelling_the_await_kills_the_job(pool, gate):
+@pytest.mark.parametrize("way", ["run", "job", "stream"])
+def test_cancelling_the_await_kills_the_job(pool, gate, way):
+    stream = pool.imap(hold, [gate.folder])
+
+    async def wait():
+        if way == "stream":
+            await anext(stream)
+        await (pool.run if way == "run" else pool.submit)(hold, gate.folder)
+
     async def main():
-        waiting = asyncio.create_task(pool.run(hold, gate.folder))
+        waiting = asyncio.create_task(wait())
         [pid] = await asyncio.to_thread(gate.started)
         waiting.cancel()
         with pytest.raises(asyncio.CancelledError):

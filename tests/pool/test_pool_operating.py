@@ -76,6 +76,12 @@ def test_autoscaling_grows_and_shrinks(gate):
         eventually(lambda: pool.stats().workers == 1)
 
 
+def test_add_workers_counts_from_the_present_size():
+    with Pool(4, min_workers=1) as pool:
+        pool.start().add_workers()
+        assert pool.start().stats().workers == pool._max_workers == 2
+
+
 def test_max_pending_counts_only_jobs_that_wait(gate):
     with Pool(1, max_pending=2) as pool:
         jobs = [pool.submit(hold, gate.folder, 0), pool.submit(double, 1), pool.submit(double, 2)]

@@ -8,7 +8,6 @@ import sys
 import typing
 import wsgiref
 from pathlib import Path
-from pickle import UnpicklingError
 
 import cloudpickle
 from pickling_scripts import run_checks
@@ -240,11 +239,8 @@ def load(name, source):
 def check_a_module_loaded_from_a_path():
     plugin = load("plugin", "SIZE = 1\ndef size(_=None): return SIZE")
     functions = plugin.size, lambda _=None: plugin.size()
-    for function in functions:
-        error = pool.submit(function).exception()
-        assert isinstance(error, UnpicklingError)
-        assert "'plugin'" in str(error) and "register_pickle_by_value" in error.__notes__[0]
-    cloudpickle.register_pickle_by_value(plugin)
+    Path("plugin.py").write_text("def size(_=None): return 'another module of that name'")
+    assert list(pool.imap(plugin.size, [0])) == [1]
     try:
         for plugin.SIZE in (2, 3):
             for function in reversed(functions):
