@@ -62,9 +62,16 @@ def test_workers_that_cannot_start_leave_the_output_alone(cli):
 def test_undecodable_text_far_into_a_file_keeps_the_results_so_far(cli):
     (cli.folder / "rows.csv").write_bytes(b"n\n" + b"1\n" * 40_000 + b"\xe9\n")
     done = cli.run("work:double", "-i", "rows.csv", "--format", "plain", status=2)
-    assert set(done.stdout.split()) == {"2"}
-    assert f"Stopped: {len(done.stdout.split()):,} succeeded" in done.stderr
+    assert done.stdout.split() == ["2"] * 40_000
+    assert "Stopped: 40,000 succeeded" in done.stderr
     assert "line 40002" in done.stderr
+
+
+@pytest.mark.parametrize("fault", [b"oops]", b'"\xe9"]', b""])
+def test_a_fault_far_into_a_json_array_keeps_every_item_before_it(cli, fault):
+    (cli.folder / "rows.json").write_bytes(b"[" + b"1,         \n" * 4000 + fault)
+    done = cli.run("work:double", "-i", "rows.json", "--format", "plain", status=2)
+    assert done.stdout.split() == ["2"] * 4000
 
 
 @pytest.mark.parametrize("form", ["jsonl", "csv"])

@@ -8,6 +8,7 @@ import os
 import select
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from procpool.cli.group import Refusal
 
@@ -26,12 +27,15 @@ class Feed:
         self._status = os.fstat(descriptor)
         self.descriptor = descriptor
         self._encoding = encoding
-        self._bytes_read = 0
+        self._bytes_read = self._blocks_read = 0
+        self._fault: Refusal | None = None
         decoder = codecs.getincrementaldecoder(encoding)()
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
 
     def fill(self, patience: float | None = None) -> bool:
         """Read on. False if nothing came within `patience` seconds."""
+        if self._fault:
+            raise self._fault
         # Reading as much as is held keeps the cost of a huge record linear.
         wanted = max(BLOCK, len(self.text))
         data = bytearray()
@@ -45,10 +49,20 @@ class Feed:
             self.ended = not block
             data += block
         self._bytes_read += len(data)
-        self.text += self._decode(bytes(data))
+        self._blocks_read += bool(data)
+        self._decode(bytes(data))
         if self.line == 1:
             self.text = self.text.removeprefix("\ufeff")
-        return bool(data) or self.ended
+        return bool(data) or self.ended or bool(self._fault)
+
+    def break_off(self, fault: Refusal) -> None:
+        """Raise at the next read, so that the rows before the fault still run.
+
+        A fault in the first block is raised now, while the output is as it was.
+        """
+        if self._blocks_read <= 1:
+            raise fault
+        self._fault, self.ended = fault, False
 
     def refills(self) -> Iterator[bool]:
         """True whenever there may be new text to take, and False while the writer is silent."""
@@ -78,13 +92,20 @@ class Feed:
             return min(1.0, self._bytes_read / self._status.st_size)
         return None
 
-    def _decode(self, data: bytes) -> str:
+    def _decode(self, data: bytes) -> None:
+        state = self._decoder.getstate()
         try:
-            return self._decoder.decode(data, self.ended)
+            self.text += self._decoder.decode(data, self.ended)
         except UnicodeError as error:
-            good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            line = self.line + self.text.count("\n") + good.count(b"\n")
-            raise Refusal(
-                f"{self.name}, line {line}, is not {self._encoding} text. Name its encoding with"
-                " --encoding, such as cp1252 or utf-16; if it is not text, export it as CSV."
-            ) from error
+            if isinstance(error, UnicodeDecodeError):
+                self._decoder.setstate(state)
+                with suppress(UnicodeError):
+                    self.text += self._decoder.decode(data[: error.start - len(error.object)], True)
+            line = self.line + self.text.count("\n")
+            self.break_off(
+                Refusal(
+                    f"{self.name}, line {line}, is not {self._encoding} text. Name its encoding"
+                    " with --encoding, such as cp1252 or utf-16; if it is not text, export it"
+                    " as CSV."
+                )
+            )

@@ -95,9 +95,17 @@ class _Document:
         self._comma_due = False
 
     def take_values(self) -> list[Record]:
+        records: list[Record] = []
+        try:
+            for record in self._values():
+                records.append(record)
+        except Refusal as fault:
+            self._feed.break_off(fault)
+        return records
+
+    def _values(self) -> Iterator[Record]:
         feed = self._feed
         text, line = feed.text, feed.line
-        records: list[Record] = []
         done = counted = 0
         while match := _NOT_SPACE.search(text, done):
             start, mark = match.start(), match[0]
@@ -113,7 +121,7 @@ class _Document:
                 self._comma_due, done = False, start + 1
             elif (found := self._value(text, start, line)) is not None:
                 value, done = found
-                records.append((line, value))
+                yield line, value
                 self._comma_due = self._in_array
             else:
                 break
@@ -121,7 +129,6 @@ class _Document:
         feed.take(done)
         if feed.ended and (self._in_array or not self._started):
             raise self._invalid(line, "the array is not closed" if self._started else "it is empty")
-        return records
 
     def _value(self, text: str, start: int, line: int) -> tuple[object, int] | None:
         """The value and its end, or None if the rest of it may be in the next block."""
