@@ -6,11 +6,45 @@ import itertools
 import json
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from procpool.checkpoint.keys import Key
 
 _WORTH_A_LISTING = 32
+_Marks = dict[str, tuple[int, int]]
+
+
+class BoundFiles:
+    """Files that bound values name.
+
+    One that changes during the run is taken for the jobs' own, such as a log, and later results are
+    stored without it. Otherwise such a run could never be resumed.
+    """
+
+    def __init__(self, names: Sequence[str], folder: str) -> None:
+        self._folder = folder
+        self._at_start = self._look(names)
+        self._steady = self._at_start
+
+    def added_to(self, stamps: list[str | None]) -> list[str | None]:
+        """The stamps to store for jobs that have just ended."""
+        if not self._steady:
+            return stamps
+        now = self._look(self._steady)
+        self._steady = {name: mark for name, mark in now.items() if mark == self._at_start[name]}
+        merged = {each: _encode(self._steady | json.loads(each or "{}")) for each in set(stamps)}
+        return [merged[each] for each in stamps]
+
+    def expected(self, stored: str | None, stamp: str | None) -> str | None:
+        """What `stored` is if nothing has changed, given its input's stamp."""
+        if not (stored and self._at_start):
+            return stamp
+        before = json.loads(stored)
+        watched = {name: mark for name, mark in self._at_start.items() if name in before}
+        return _encode(watched | json.loads(stamp or "{}"))
+
+    def _look(self, names: Iterable[str]) -> _Marks:
+        return _marks({name: status for name in names if (status := _stat(name, self._folder))})
 
 
 def stamps(keys: Sequence[Key], folder: str) -> list[str | None]:
@@ -33,11 +67,18 @@ def _stamp(key: Key, found: dict[str, os.stat_result], folder: str) -> str | Non
     whole = named.get(key.names[-1]) if key.whole and named else None
     if whole and stat.S_ISDIR(whole.st_mode):
         named = _files_in(key.names[-1], folder)
-    files = {
+    return _encode(_marks(named))
+
+
+def _marks(named: dict[str, os.stat_result]) -> _Marks:
+    return {
         name: (status.st_size, status.st_mtime_ns)
         for name, status in named.items()
         if stat.S_ISREG(status.st_mode)
     }
+
+
+def _encode(files: _Marks) -> str | None:
     return json.dumps(files, sort_keys=True, separators=(",", ":")) if files else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -83,6 +84,14 @@ class _InputSurvey(Survey):
         self.met_opaque |= survey.met_opaque
         self.met_nameless |= survey.met_nameless
         return node
+
+
+def bound_names(function: object, initargs: Any) -> list[str]:
+    """The text that every job is given directly, any of which may name a file."""
+    values = list(initargs or ())
+    if isinstance(function, functools.partial):
+        values += [*function.args, *function.keywords.values()]
+    return [name for value in values for name in _own_name(value)]
 
 
 def _own_name(value: Any) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from procpool.checkpoint import files
 from procpool.checkpoint.fingerprint import take_fingerprint
-from procpool.checkpoint.keys import Key, Keys
+from procpool.checkpoint.keys import Key, Keys, bound_names
 from procpool.checkpoint.reach import Reach
 from procpool.checkpoint.replay import Replay, Stored
 from procpool.checkpoint.settings import Checkpoint
@@ -43,6 +43,7 @@ class Ledger:
         self._keys = Keys(reach)
         version = None if checkpoint.version is None else str(checkpoint.version)
         fingerprint = take_fingerprint(function, parts, version, reach)
+        self._bound = files.BoundFiles(bound_names(function, parts.get("initargs")), self._folder)
 
         self._store = store = Store(os.path.join(self._folder, self._name), fingerprint)
         self._writer = Writer(store)
@@ -56,7 +57,9 @@ class Ledger:
             )
         self._replay = None
         if store.largest_outcome:
-            self._replay = Replay(store, checkpoint.retry_failed, labelled=version is not None)
+            self._replay = Replay(
+                store, self._bound, checkpoint.retry_failed, labelled=version is not None
+            )
         # Ids follow the order of the inputs, so that equal inputs are replayed in that order.
         self._last_id = store.last_id
         #: The most inputs to pass to `look_up` at once, so that their values fit in memory.
@@ -113,6 +116,7 @@ class Ledger:
         try:
             offsets = [offset for offset, ticket in enumerate(tickets) if ticket]
             stamps = files.stamps([tickets[offset][1] for offset in offsets], self._folder)
+            stamps = self._bound.added_to(stamps)
             fingerprint = self._store.fingerprint_id
             rows = []
             for offset, stamp in zip(offsets, stamps, strict=True):

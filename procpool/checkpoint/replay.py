@@ -25,8 +25,11 @@ class Refusal(NamedTuple):
 
 
 class Replay:
-    def __init__(self, store: Store, retry_failed: bool, labelled: bool) -> None:
+    def __init__(
+        self, store: Store, bound: files.BoundFiles, retry_failed: bool, labelled: bool
+    ) -> None:
         self._store = store
+        self._bound = bound
         self._kinds = (False,) if retry_failed else (False, True)
         self._labelled = labelled
         self._used = bytearray(store.last_id // 8 + 1)  # a bit for each result
@@ -56,6 +59,7 @@ class Replay:
         return refusal
 
     def _load(self, row: Row, key: Key, stamp: str | None) -> Stored | Refusal:
+        stamp = self._bound.expected(row.files, stamp)
         if row.files != stamp:
             return Refusal("files", f"the file {files.first_difference(row.files, stamp)} changed")
         if row.input_code != key.code and not self._labelled:

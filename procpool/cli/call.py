@@ -22,13 +22,13 @@ def call(
     function: Callable[..., Any],
     names: tuple[str, ...],
     positional: tuple[str, ...],
-    constants: dict[str, object],
     arguments: Arguments,
+    /,
+    **keywords: object,
 ) -> str:
     """The function's value as JSON, whatever the output's format, so a checkpoint suits all."""
     if arguments is None:
         return ""
-    keywords = constants.copy()
     keywords.update(zip(names, arguments) if isinstance(arguments, tuple) else arguments)  # noqa: B905
     if positional or FIRST in keywords:
         leading = [keywords.pop(name) for name in (FIRST, *positional) if name in keywords]

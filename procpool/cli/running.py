@@ -69,6 +69,8 @@ def _run(request: Request, summary: Summary, stack: ExitStack) -> bool:
     stack.enter_context(pool)
     out = stack.enter_context(Destination(request.output, stdout))
     _protect_inputs(out, request, source, function)
+    named = [each for each in signature.constants.values() if isinstance(each, str | os.PathLike)]
+    out.refuse_to_be("a file that --set names", map(os.fspath, named))
     source.check_start()
     for note in source.notes:
         _say(request, note)
@@ -79,7 +81,7 @@ def _run(request: Request, summary: Summary, stack: ExitStack) -> bool:
 
     def job_of(each: Callable[..., Any]) -> Callable[..., str]:
         return functools.partial(
-            call, each, source.names, signature.positional, signature.constants
+            call, each, source.names, signature.positional, **signature.constants
         )
 
     job_options = {"name": signature.name, **vars(options)}

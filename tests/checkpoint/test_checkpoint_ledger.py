@@ -165,6 +165,21 @@ def test_a_digest_that_was_given_as_the_version_counts_as_the_first_label():
     assert run([1], checkpoint=Checkpoint("run.db", "2"))[1] == [1]
 
 
+def test_a_file_that_a_partial_names_is_watched_beside_those_of_the_inputs():
+    model, data = Path("model"), Path("data")
+    function = functools.partial(print, model)
+    for path in (model, data):
+        path.write_text("1")
+    run([1, data], function=function)
+    assert run([1, data], function=function)[1] == []
+    data.write_text("12")
+    assert run([1, data], function=function)[1] == [data]
+    model.write_text("12")
+    assert run([1, data], function=function)[1] == [1, data]
+    model.unlink()
+    assert run([1, data], function=function)[1] == [1, data]
+
+
 def test_a_new_label_runs_everything_again(caplog):
     run([1], checkpoint=Checkpoint("run.db", 1))
     assert run([1], checkpoint=Checkpoint("run.db", "1"))[1] == []

@@ -146,3 +146,26 @@ def test_a_changed_constant_or_file_is_noticed(cli):
     assert cli.values(*command, "plus=10") == [11]
     cli.write("a.txt", "12")
     assert cli.values(*command, "plus=10") == [12]
+
+
+def test_a_file_that_set_names_is_watched_unless_the_jobs_write_it(cli):
+    cli.write(
+        "scale.py",
+        """
+        def scale(n: int, factor, log):
+            with open(log, "a") as lines, open(factor) as text:
+                print(n, file=lines)
+                return n * int(text.read())
+        """,
+    )
+    command = ["scale:scale", "--checkpoint", "run.db", "--set", "factor=f", "--set", "log=log"]
+    log = cli.write("log", "")
+    cli.write("f", "2")
+    assert cli.values(*command, 1) == [2]
+    assert cli.values(*command, 1, 2) == [2, 4]
+    assert log.read_text().split() == ["1", "2"]
+    cli.write("f", "10")
+    done = cli.run(*command, 1, 2, "--format", "plain")
+    assert done.stdout.split() == ["10", "20"]
+    assert "the file f changed" in done.stderr
+    assert "is also a file that --set names" in cli.refusal(*command, 1, "--output", "./f")
