@@ -13,7 +13,7 @@ from procpool.checkpoint.fingerprint import take_fingerprint
 from procpool.checkpoint.keys import Key, Keys, bound_names
 from procpool.checkpoint.reach import Reach
 from procpool.checkpoint.replay import Replay, Stored
-from procpool.checkpoint.settings import Checkpoint
+from procpool.checkpoint.settings import Checkpoint, FailureText
 from procpool.checkpoint.store import LARGEST_OUTCOME, Row, Store
 from procpool.checkpoint.writer import Writer
 from procpool.errors import WorkerStartError
@@ -123,7 +123,10 @@ class Ledger:
                 failed = offset in errors
                 if failed and isinstance(errors[offset], WorkerStartError):
                     continue  # It says nothing of the input.
-                if outcome := self._dump(errors[offset] if failed else values[offset]):
+                ended = errors[offset] if failed else values[offset]
+                if type(ended) is FailureText:
+                    ended, failed = str(ended), True
+                if outcome := self._dump(ended):
                     result, key = tickets[offset]
                     filed = result, fingerprint, key.digest, key.code, stamp, int(failed)
                     rows.append(Row(*filed, attempts, durations[offset], outcome))

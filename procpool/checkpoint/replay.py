@@ -68,6 +68,6 @@ class Replay:
             outcome = pickle.loads(row.outcome)
         except Exception as error:
             return Refusal("load", f"they no longer load ({error!r})")
-        if row.failed:
+        if row.failed and type(outcome) is not str:
             return Stored(None, outcome, row.attempts, row.duration)
         return Stored(outcome, None, row.attempts, row.duration)

@@ -12,6 +12,12 @@ class CheckpointError(ProcpoolError):
     """The checkpoint's file cannot be used: it is busy, foreign, damaged or on a full disk."""
 
 
+class FailureText(str):
+    """A failure that a job returns, so that it is not retried. A checkpoint stores it as one."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """Where a stream stores its results, and which of them a rerun may use.

@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from procpool.checkpoint.settings import FailureText
+
 # Starts the reason, in place of JSON. Raising would have the job retried, to the same end.
 UNWRITABLE = "!"
 
@@ -26,7 +28,7 @@ def encode_value(value: object) -> str:
     try:
         return _encode(value)
     except Exception as error:
-        return f"{UNWRITABLE}the value cannot be written as JSON: {error}"
+        return FailureText(f"{UNWRITABLE}the value cannot be written as JSON: {error}")
 
 
 def encode_shown(shown: object) -> str:

@@ -169,3 +169,13 @@ def test_a_file_that_set_names_is_watched_unless_the_jobs_write_it(cli):
     assert done.stdout.split() == ["10", "20"]
     assert "the file f changed" in done.stderr
     assert "is also a file that --set names" in cli.refusal(*command, 1, "--output", "./f")
+
+
+def test_a_value_that_could_not_be_written_is_a_failure_that_runs_again(cli, calls):
+    command = ["work:picky", "--range", 2, "--checkpoint", "run.db"]
+    cli.write("work.py", WORK.replace("1 / n", "n or object()"))
+    first = cli.rows(*command, status=1)
+    assert cli.rows(*command, "--skip-failed", status=1) == first
+    cli.write("work.py", WORK.replace("1 / n", "n"))
+    assert cli.values(*command, "--checkpoint-version", 1) == [0, 1]
+    assert sorted(calls()) == [0, 0, 1]
