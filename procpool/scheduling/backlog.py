@@ -148,7 +148,8 @@ class Backlog:
             del span.items[start:stop], span.tags[start:stop]
         self._count_out(span, len(gone.tags))
         self._emptied += not span.tags
-        if self._emptied > max(self.waiting, 64):
+        # An emptied span holds its stream's inputs, and with no job waiting nothing would skip it.
+        if self._emptied > max(self.waiting, 64) or not self.waiting:
             self._emptied = 0
             self._sweep()
         return gone

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from procpool.errors import JobKilled, WorkerStartError
+from procpool.scheduling.backlog import PARKED
 from procpool.scheduling.work import Batch, Slot, Source, Span
 from procpool.supervisor.log import logger
 
@@ -146,6 +147,7 @@ class Control:
             first = slot.batches[0] if slot.batches else None
             count += bool(first and first.spans and first.spans[0].origin is None)
         count += sum(len(each.values) for each in scheduler.ended if each.span.origin is None)
+        scheduler.backlog.first(monotonic())  # new jobs look ready until they meet a closed gate
         return count + max(0, min(free, scheduler.backlog.ready))
 
     # Many jobs
@@ -264,7 +266,9 @@ class Control:
             for batch in self._recall(None, now):
                 self._kill_last(batch, JobKilled(f"the job was killed: {self._reason}"), now)
         if self._cancelling and scheduler.backlog.waiting:
-            self._spared = {span for span in self._spared if not span.failures}
+            self._spared = {
+                span for span in self._spared if not span.failures and span.place is not PARKED
+            }
             self._withdraw(None, now, self.broken and _copy(self.broken))
         if self._closing and scheduler.backlog.waiting and not scheduler.roster.maximum:
             self.resize(1, 1)  # a paused pool

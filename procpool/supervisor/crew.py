@@ -231,7 +231,7 @@ class Crew:
         for batch in slot.batches:
             crashed |= self._settle_after_death(worker, batch, exit_code, now)
         ending = f"worker {slot.index}, process {worker.pid}, {postmortem.how_it_ended(exit_code)}"
-        if not worker.has_started and not worker.killed:
+        if not worker.has_started and (worker.start_error is not None or not worker.killed):
             self._on_failed_start(worker, exit_code, ending)
         elif crashed or (exit_code and not worker.killed):
             self.crashes += 1
@@ -300,6 +300,7 @@ class Crew:
         self._by_descriptor.clear()
         self._courier.close()
         self.watch.next_check = inf
+        del self._setup  # a large initializer is in shared memory
 
     def forget_after_fork(self) -> None:
         self._courier.close()

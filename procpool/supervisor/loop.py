@@ -20,6 +20,8 @@ _RETRY_INTERVAL = 0.005
 _SPAN_SIZE = 1024
 _LIGHT = 2048  # bytes; a job past this is weighed, so that batches stay small
 _LONGEST_SLEEP = 86400.0
+# Nothing watches a job sent on an offer until this thread wakes, so an offer cannot stand for ever.
+_OFFER_LIFE = 10.0
 
 
 class Loop:
@@ -73,7 +75,10 @@ class Loop:
                 due = min(due, inbox.linger_until)
             else:
                 if roster.idle and not scheduler.backlog.ready and not control.ending:
-                    offer = supervisor.offer = Offer(next(reversed(roster.idle)).worker)
+                    slot = next(reversed(roster.idle))
+                    if (expiry := slot.idle_since + _OFFER_LIFE) > now:
+                        offer = supervisor.offer = Offer(slot.worker)
+                        due = min(due, expiry)
                 inbox.listening = True
             if roster.changed or scheduler.ended or (inbox.entries and not inbox.lingering):
                 due = now

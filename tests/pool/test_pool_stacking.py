@@ -1,0 +1,92 @@
+"""Options together with a pool's or a stream's end."""
+
+import atexit
+import gc
+import os
+import signal
+import threading
+import weakref
+
+import psutil
+import pytest
+from support import PATIENCE, double, eventually, hold
+
+from procpool import Pool, QueueFull, WorkerStartError
+from procpool.supervisor import crew, loop, watch
+
+
+class Input:
+    pass
+
+
+def fail_and_never_exit():
+    atexit.register(threading.Event().wait)
+    raise ValueError("no licence")
+
+
+def test_cancelling_at_shutdown_does_not_wait_for_a_rate(tmp_path):
+    pool = Pool(2, initializer=hold, initargs=(tmp_path,), rate="1/h")
+    try:
+        jobs = [pool.submit(double, n) for n in range(3)]
+        pool.shutdown(wait=False, cancel_futures=True)
+        eventually(jobs[2].cancelled)
+        (tmp_path / "released").touch()
+        assert jobs[0].result(PATIENCE) == 0
+        eventually(jobs[1].cancelled, 5)
+    finally:
+        pool.kill_workers()
+
+
+def test_a_closed_stream_leaves_no_inputs_in_an_idle_pool(pool):
+    inputs = [Input() for _ in range(3)]
+    last = weakref.ref(inputs[-1])
+    stream = pool.imap(bool, inputs, rate="1/h")
+    assert next(stream)
+    stream.close()
+    del stream, inputs
+    eventually(lambda: gc.collect() is not None and last() is None, 5)
+
+
+def test_a_closed_pool_does_not_hold_a_large_initializer():
+    gc.collect()
+    before = psutil.Process().num_fds()
+    with Pool(1, initializer=len, initargs=(bytes(1 << 23),)) as pool:
+        assert pool.submit(double, 2).result() == 4
+    assert psutil.Process().num_fds() == before
+
+
+def test_a_failed_initializer_is_reported_though_its_worker_will_not_exit(monkeypatch):
+    monkeypatch.setattr(crew, "_EXIT_GRACE", 0.05)
+    pool = Pool(1, initializer=fail_and_never_exit)
+    try:
+        with pytest.raises(WorkerStartError, match="no licence"):
+            pool.submit(double, 1).result(5)
+    finally:
+        pool.kill_workers()
+
+
+def test_a_job_sent_directly_to_a_stopped_worker_moves_on(monkeypatch):
+    monkeypatch.setattr(loop, "_OFFER_LIFE", 0.5)
+    pool = Pool(1)
+    try:
+        pid = pool.submit(os.getpid).result()
+        monkeypatch.setattr(watch, "_SILENCE", 0.2)
+        os.kill(pid, signal.SIGSTOP)
+        eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+        supervisor = pool._engine.supervisor
+        eventually(lambda: supervisor.inbox.listening)
+        assert pool.submit(os.getpid).result(5) != pid
+    finally:
+        pool.kill_workers()
+
+
+def test_jobs_that_a_rate_holds_back_count_as_pending():
+    pool = Pool(2, max_pending=2, rate="1/h")
+    try:
+        pool.submit(double, 0).result()
+        pool.submit(double, 1)
+        pool.submit(double, 2)
+        with pytest.raises(QueueFull):
+            pool.submit(double, 3)
+    finally:
+        pool.kill_workers()
