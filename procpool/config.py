@@ -67,6 +67,8 @@ def _from_file(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path}: it is not UTF-8 text ({error}); save it as UTF-8") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    except RecursionError:
+        raise ValueError(f"{path}: it contains itself, or is nested too deeply") from None
     if not isinstance(table, dict | None):
         raise ValueError(f"{path}: expected names and values, such as max_workers and 4")
     for key, value in (table or {}).items():

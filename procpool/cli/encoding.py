@@ -16,6 +16,7 @@ from procpool.checkpoint.settings import FailureText
 # Starts the reason, in place of JSON. Raising would have the job retried, to the same end.
 UNWRITABLE = "!"
 
+_ENDLESS = "it has a dict key such as a tuple, contains itself, or is nested too deeply"
 _SHOWN_AS_TEXT = ("ipaddress", "zoneinfo")
 
 
@@ -28,7 +29,8 @@ def encode_value(value: object) -> str:
     try:
         return _encode(value)
     except Exception as error:
-        return FailureText(f"{UNWRITABLE}the value cannot be written as JSON: {error}")
+        reason = _ENDLESS if isinstance(error, RecursionError) else error
+        return FailureText(f"{UNWRITABLE}the value cannot be written as JSON: {reason}")
 
 
 def encode_shown(shown: object) -> str:

@@ -51,6 +51,8 @@ class Request:
             )
         if self.input_format and (listed or self.span is not None):
             raise UsageError("--input-format is for --input or standard input")
+        if not self.output:
+            raise UsageError("--output must be the path of a file, not empty")
         if self.checkpoint is None and self.checkpoint_version is not None:
             raise UsageError("--checkpoint-version needs --checkpoint FILE")
         if self.checkpoint is None and self.skip_failed:

@@ -70,7 +70,7 @@ def _run(request: Request, summary: Summary, stack: ExitStack) -> bool:
     out = stack.enter_context(Destination(request.output, stdout))
     _protect_inputs(out, request, source, function)
     named = [each for each in signature.constants.values() if isinstance(each, str | os.PathLike)]
-    out.refuse_to_be("a file that --set names", map(os.fspath, named))
+    out.refuse_to_be("a file that --set names", [os.fsdecode(each) for each in named])
     source.check_start()
     for note in source.notes:
         _say(request, note)

@@ -119,3 +119,7 @@ def test_the_summary_stays_short_however_many_causes_there_are():
     assert text.startswith("2 failed with Odd: number 7\n")
     assert text.count("failed with") == 10
     assert "4,990 failed for other reasons" in text
+
+
+def test_a_tuple_as_a_key_is_named_as_the_cause():
+    assert "dict key such as a tuple" in encode_value({(1, 2): 3})

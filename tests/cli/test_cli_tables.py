@@ -145,3 +145,10 @@ def test_where_blocks_end_makes_no_difference(read, monkeypatch, rows, block):
     text = io.StringIO()
     csv.writer(text).writerows([("a", "b"), *rows])
     assert read(pair, text.getvalue()) == [{"a": a, "b": b} for a, b in rows]
+
+
+def test_utf_16_without_a_byte_order_mark_does_not_pass_for_utf_8(read):
+    content = "text\nhello\n".encode("utf-16-le")
+    with pytest.raises(Refusal, match="--encoding"):
+        read(lambda text: text, content)
+    assert read(lambda text: text, content, encoding="utf-16-le") == [{"text": "hello"}]

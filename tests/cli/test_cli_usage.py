@@ -66,3 +66,9 @@ def test_help_has_examples_and_every_job_option():
 def test_a_missing_extra_is_named():
     with pytest.raises(Refusal, match=r"pip install 'procpool\[web\]'"), needing_extra("web"):
         importlib.import_module("a_dependency_that_is_absent")
+
+
+def test_an_empty_output_name_and_a_config_that_contains_itself_are_refused(cli):
+    assert "--output must be" in cli.refusal("os.path:basename", "a", "--output", "")
+    cli.write("loop.yaml", "env: &loop\n  again: *loop\n")
+    assert "contains itself" in cli.refusal("os.path:basename", "a", "--config", "loop.yaml")

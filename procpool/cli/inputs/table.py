@@ -28,6 +28,11 @@ class Table:
             try:
                 if header is None:
                     raise Mismatch("is empty: it should start with a row of column names")
+                if "\0" in "".join(header.names):
+                    raise Mismatch(
+                        "has NUL characters in its header. Name its encoding with --encoding,"
+                        " such as utf-16-le; if it is not text, export it as CSV."
+                    )
                 self.layout = Layout.of_names(signature, header.names, typed=False)
                 break
             except Mismatch as error:
