@@ -16,6 +16,9 @@ MAX_DEPTH = 100
 MAX_SIZE = 64 << 20
 _ROWS_A_CHUNK = 2000
 _EXACT = frozenset({str, int, bool, type(None)})
+# An integer of about this many digits can be written, and then not read back.
+_LONG_NUMBER = b"0" * 4300
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 loads = msgspec.json.decode
 
@@ -31,7 +34,9 @@ def dumps_exactly(value: object, name: str) -> str:
         raise kind(f"{name}{path:.80} cannot be stored as JSON: {reason}")
     try:
         encoded = msgspec.json.encode(value)
-    except ValueError as error:
+        if len(encoded) > len(_LONG_NUMBER) and _LONG_NUMBER in encoded.translate(_DIGITS_AS_ZERO):
+            loads(encoded)
+    except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"{name} cannot be stored as JSON: {error}") from None
     if len(encoded) > MAX_SIZE:
         size, limit = units.format_size(len(encoded)), units.format_size(MAX_SIZE)

@@ -32,6 +32,7 @@ _ORDERS: dict[str | None, str] = {
 }
 _FIELDS = (*JobRecord.__struct_fields__, "label", "rate")
 _COLUMNS = ", ".join(_FIELDS)
+_PERIODS_A_QUERY = 100
 
 
 class Filter(NamedTuple):
@@ -46,11 +47,11 @@ class Filter(NamedTuple):
         params: dict[str, object] = {}
         if self.queue is not None:
             conditions.append("queue = :queue")
-            params["queue"] = storable(self.queue)
+            params["queue"] = storable(str(self.queue))
         if self.function is not None:
             tail = "substr(function, length(function) - length(:function))"
             conditions.append(f"(function = :function OR {tail} = ':' || :function)")
-            params["function"] = storable(self.function)
+            params["function"] = storable(str(self.function))
         if self.id is not None:
             text = storable(str(self.id))
             is_number = text.isdecimal() and len(text) < 19
@@ -136,21 +137,21 @@ def history(database: Database, which: Filter, span: float, periods: int) -> lis
     # Aligned to the clock, so that a chart's bars keep their jobs from one look to the next.
     start = (math.floor(read_clock(database) / width) - periods + 1) * width
     where, params = which.where()
-    rows = database.run(
-        f"""
-        SELECT round((date_part('epoch', finished_at) - :start) / :width - 0.4999999) AS period,
-            count(*) FILTER (WHERE state = 'succeeded'), count(*) FILTER (WHERE state = 'failed'),
-            avg(duration), max(duration)
-        FROM procpool_jobs
-        WHERE state IN ('succeeded', 'failed') AND finished_at >= to_timestamp(:start) AND {where}
-        GROUP BY period
-        """,
-        **params,
-        start=start,
-        width=width,
-    )
-    found = {int(row[0]): row[1:] for row in rows}
-    return [Period(start + n * width, *found.get(n, (0, 0, None, None))) for n in range(periods)]
+    rows = []
+    # A range of the index for each period: GROUP BY would have SQLite sort every row.
+    for first in range(0, periods, _PERIODS_A_QUERY):
+        ranges = " UNION ALL ".join(
+            f"""
+            SELECT {n}, count(*) FILTER (WHERE state = 'succeeded'),
+                count(*) FILTER (WHERE state = 'failed'), avg(duration), max(duration)
+            FROM procpool_jobs WHERE state IN ('succeeded', 'failed') AND {where}
+                AND finished_at >= to_timestamp(:start + {n} * :width)
+                AND finished_at < to_timestamp(:start + {n + 1} * :width)
+            """
+            for n in range(first, min(first + _PERIODS_A_QUERY, periods))
+        )
+        rows += database.run(ranges, **params, start=start, width=width)
+    return [Period(start + n * width, *figures) for n, *figures in sorted(rows)]
 
 
 def read_clock(database: Database) -> float:

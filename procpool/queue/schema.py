@@ -73,7 +73,7 @@ CREATE INDEX procpool_jobs_ready ON procpool_jobs (queue, rate, priority DESC, i
     WHERE waits_for = 'worker';
 CREATE INDEX procpool_jobs_timed ON procpool_jobs (run_at, id) WHERE waits_for = 'time';
 CREATE INDEX procpool_jobs_held ON procpool_jobs (held_by) WHERE held_by IS NOT NULL;
-CREATE INDEX procpool_jobs_finished ON procpool_jobs (state, finished_at)
+CREATE INDEX procpool_jobs_finished ON procpool_jobs (state, finished_at, duration)
     WHERE finished_at IS NOT NULL;
 CREATE INDEX procpool_jobs_in_line ON procpool_jobs (key, id) WHERE {IN_LINE};
 CREATE UNIQUE INDEX procpool_jobs_one_turn_a_key ON procpool_jobs (key) WHERE {HAS_TURN};

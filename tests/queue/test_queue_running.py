@@ -306,3 +306,31 @@ def test_a_schedule_can_retry_failures(queue, log):
     with working(queue, 1):
         eventually(lambda: queue.job(id).state == "succeeded")
     assert len(queue.jobs()) == 1
+
+
+def test_history_puts_each_job_in_its_own_period(queue, sql):
+    queue.enqueue_many(jobs.add, range(3))
+    queue.work(1, burst=True)
+    starts = [period.start for period in queue.history("250d", 250)]
+    for id, (day, seconds) in enumerate([(99, 86399), (100, 0), (100, 1)], 1):
+        at = starts[day] + seconds
+        at = f"to_timestamp({at})" if "://" in queue.location else at
+        sql(f"UPDATE procpool_jobs SET finished_at = {at}, duration = {id} WHERE id = {id}")
+    periods = queue.history("250d", 250)
+    assert len(periods) == 250
+    assert [(p.start, p.succeeded, p.mean_duration) for p in periods if p.succeeded] == [
+        (starts[99], 1, 1),
+        (starts[100], 2, 2.5),
+    ]
+
+
+def test_an_integer_too_long_to_read_back_is_never_stored(queue):
+    with pytest.raises(ValueError, match="args cannot be stored as JSON"):
+        queue.enqueue(jobs.add, -(10**4299))
+    huge = queue.enqueue(jobs.evaluate, "__import__('sys').set_int_max_str_digits(0) or 7**9000")
+    digits = queue.enqueue(jobs.add, "7" * 9000, "7")
+    reported = []
+    queue.work(1, burst=True, on_result=reported.append)
+    assert [result.ok for result in reported] == [False, True]
+    assert "the result cannot be stored as JSON" in queue.job(huge).last_error
+    assert queue.result(digits) == "7" * 9001
