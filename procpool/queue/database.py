@@ -61,6 +61,9 @@ class Database(ABC):
                 connection = connection.connection()
             connection = connection.connection.driver_connection
         self._check_driver(connection)
+        # Or the job would go to a queue that nobody may serve, and its id would name another here.
+        if not self._is_connected_here(connection):
+            raise ValueError(f"connection is to another database than {self.location}")
         return Transaction(self, connection)
 
     def execute(self, connection: Any, sql: str, params: dict[str, object]) -> list[Row]:
@@ -114,6 +117,9 @@ class Database(ABC):
 
     @abstractmethod
     def _check_driver(self, connection: object) -> None: ...
+
+    @abstractmethod
+    def _is_connected_here(self, connection: Any) -> bool: ...
 
     @abstractmethod
     def _explain(self, error: Exception) -> DatabaseError: ...

@@ -46,6 +46,7 @@ class Postgres(Database):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._params = _parse(url)
+        self._name: list[Row] = []
         user, host, port, name = (self._params.get(p) for p in ("user", "host", "port", "dbname"))
         self.location = "postgresql://{}{}{}/{}".format(
             f"{user}@" if user else "", host or "", f":{port}" if port else "", name or ""
@@ -97,6 +98,12 @@ class Postgres(Database):
                 f"connection must be psycopg 3's, or SQLAlchemy's on psycopg 3, not a {kind}"
             )
 
+    def _is_connected_here(self, connection: psycopg.Connection[Any]) -> bool:
+        """By the server's word, since a pooler may give one database several names."""
+        ask = "SELECT current_database()"
+        self._name = self._name or self.run(ask)
+        return self.execute(connection, ask, {}) == self._name
+
     def _explain(self, error: Exception) -> DatabaseError:
         kind = DatabaseUnavailable if isinstance(error, _PASSING) else DatabaseError
         return kind(f"{self.location}: {' '.join(str(error).split())}")
@@ -117,7 +124,9 @@ def _parse(url: str) -> dict[str, Any]:
         except (psycopg.Error, UnicodeError):
             pass
         else:
-            if re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+            # So does a "&password=" with no "?" before it.
+            others = " ".join(str(given[name]) for name in given if "password" not in name)
+            if re.fullmatch(r"[\d,]*", str(given.get("port", ""))) and "password=" not in others:
                 return {**_DEFAULTS, **given, "client_encoding": "UTF8"}
     raise ValueError(
         "the database URL is not of the form postgresql://user:password@host:port/name;"

@@ -95,6 +95,10 @@ class SQLite(Database):
             kind = type(connection).__name__
             raise TypeError(f"connection must be sqlite3's or SQLAlchemy's to SQLite, not a {kind}")
 
+    def _is_connected_here(self, connection: sqlite3.Connection) -> bool:
+        files = [file for _, _, file in self.execute(connection, "PRAGMA database_list", {})]
+        return os.path.realpath(self.location) in map(os.path.realpath, map(os.fsdecode, files))
+
     def _explain(self, error: Exception) -> DatabaseError:
         kind = DatabaseUnavailable if _code(error) in _PASSING else DatabaseError
         return kind(f"{self.location}: {error}")

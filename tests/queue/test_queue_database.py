@@ -91,6 +91,8 @@ def test_the_queue_can_share_a_file_with_other_tables(tmp_path):
         "postgresql://procpool:hunter2@[{server}/postgres",
         "postgresql://procpool:hunter2@{server}/postgres?sslmode=bad",
         "postgresql://{server}?password=x@hunter2",
+        "postgresql://procpool@{server}/postgres&password=hunter2",
+        "postgresql://procpool@{server}/postgres;password=hunter2",
         "postgresql://127.0.0.1:hunter2",
         "postgresql:/procpool:hunter2@{server}/postgres",
         "mysql://procpool:hunter2@{server}/postgres",
@@ -117,3 +119,12 @@ def test_a_queue_outlives_a_restart_and_never_shows_its_password(server):
         assert server.password not in f"{queue!r} {queue.location} {caught.value}"
         with pytest.raises(TimeoutError, match="cannot be read"):
             queue.result(id, timeout=0.01)
+
+
+def test_a_connection_to_another_database_is_refused(db, queue, connect, request, tmp_path):
+    place = request.getfixturevalue("server").new_database() if "://" in db else tmp_path / "2.db"
+    with Queue(place) as other, connect() as connection:
+        with pytest.raises(ValueError, match="connection is to another database"):
+            other.options(connection=connection).enqueue("os:getpid")
+        connection.commit()
+        assert other.jobs() == queue.jobs() == []
