@@ -75,9 +75,18 @@ def _key_text(key: object) -> str:
     if isinstance(key, str):
         return key
     try:
-        return json.dumps(key)
+        return json.dumps(_plain(key))
     except TypeError:
         raise TypeError(f"key must be text, a number or a tuple of them, not {key!r}") from None
+
+
+def _plain(key: object) -> object:
+    """Keys that are equal, such as 1 and 1.0, are one key on a pool, so they get one text."""
+    if isinstance(key, tuple):
+        return [_plain(part) for part in key]
+    if isinstance(key, bool) or (isinstance(key, float) and key.is_integer()):
+        return int(key)
+    return key
 
 
 def _options_for_runner(options: JobOptions) -> dict[str, object]:

@@ -245,3 +245,9 @@ def test_a_forked_child_can_use_the_queue(queue):
     os.waitpid(child, 0)
     queue.enqueue(jobs.add, 3)
     assert counted(queue) == {"waiting": 3}
+
+
+def test_equal_keys_are_one_key(queue):
+    keys = [("a", 1), ("a", 1.0), ("a", True), ("a", 1.5)]
+    stored = [queue.job(queue.options(key=key).enqueue(jobs.pid)).key for key in keys]
+    assert stored == ['["a", 1]'] * 3 + ['["a", 1.5]']
