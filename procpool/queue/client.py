@@ -259,13 +259,14 @@ class Queue:
         self,
         older_than: object = "7d",
         *,
-        states: Collection[str] = ("succeeded", "cancelled"),
+        states: str | Collection[str] = ("succeeded", "cancelled"),
         queue: str | None = None,
         function: str | None = None,
         limit: int | None = None,
     ) -> int:
         """Delete jobs that ended at least this long ago, and return how many."""
         age = units.parse_duration(older_than, "older_than")
+        states = [states] if isinstance(states, str) else states
         return editing.delete(self._database, states, Filter(queue, function), age, limit)
 
     def close(self) -> None:

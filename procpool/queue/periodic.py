@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from procpool import units
+from procpool.errors import ProcpoolError
 from procpool.queue.adding import Call, add_one
 from procpool.queue.database import Database
 from procpool.queue.encoding import check_text, dumps, loads
@@ -98,7 +99,13 @@ def next_tick(every: str, timezone: str, last: float, now: float) -> float:
 
 
 def _next_cron_tick(expression: str, now: datetime) -> float:
-    from cronsim import CronSim, CronSimError
+    try:
+        from cronsim import CronSim, CronSimError
+    except ImportError as error:
+        raise ProcpoolError(
+            f"{expression!r} is not a duration, and a cron expression needs the 'queue' extra"
+            f" ({error}): pip install 'procpool[queue]'"
+        ) from error
 
     try:
         return next(CronSim(expression, now)).timestamp()

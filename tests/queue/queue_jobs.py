@@ -43,6 +43,15 @@ def fail_with_awkward_text():
     raise ValueError("nul \0 and surrogate \ud800")
 
 
+class Unshowable(Exception):
+    def __repr__(self):
+        raise RuntimeError("no repr")
+
+
+def fail_unshowably():
+    raise Unshowable("surrogate \ud800")
+
+
 def spare(*args):
     return ["spare", *args]
 

@@ -68,3 +68,43 @@ def test_mistakes_get_a_reason_and_no_traceback(run):
     assert "there is no job ''" in run("clear-failed", "", exit_code=2)
     assert "older_than must be" in run("prune", "--older-than", "old", exit_code=2)
     assert "give WHEN and FUNCTION" in run("every", "1h", exit_code=2)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_an_error_that_cannot_be_shown_does_not_stop_the_runner(run, start_runner, flags):
+    run("add", "queue_jobs:fail_unshowably")
+    run("add", "queue_jobs:add", "--", "-1")
+    runner = start_runner("-j", 1, "--burst", *flags)
+    assert runner.wait() == 0
+    assert "Unshowable: surrogate" in runner.messages.read_text()
+    assert run("show", "2", "--json")["result"] == -1
+
+
+@pytest.mark.parametrize("command", [[], ["status"], ["show"], ["work", "-j"]])
+def test_a_url_in_the_wrong_place_is_not_quoted_with_its_password(run, queue, command):
+    for url in ("postgresql://me:hunter2@127.0.0.1/x", "postgresql://127.0.0.1/x?password=hunter2"):
+        refusal = run(*command, url, exit_code=2)
+        assert "127.0.0.1" in refusal
+        assert "hunter2" not in refusal
+
+
+def test_cron_without_its_extra_names_the_extra(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cronsim", None)
+    assert "procpool[queue]" in run("every", "0 3 * * *", "prune", exit_code=2)
+    assert "10min" in run("every", "10min", "prune")
+
+
+def test_a_chore_takes_one_state_and_a_queue_named_by_digits(run, queue):
+    run("every", "1d", "prune", "-k", "states=failed", "-k", "queue=5")
+    queue.options(queue="5").enqueue("math:sqrt", -1)
+    queue.enqueue("math:sqrt", -1)
+    queue.work(1, burst=True)
+    [schedule] = queue.schedules()
+    assert queue.prune(0, **schedule.kwargs) == 1
+
+
+def test_the_runners_log_hides_a_password_in_a_jobs_error(run, start_runner):
+    run("add", "queue_jobs:fail", "cannot open postgresql://me:hunter2@db/x")
+    runner = start_runner("-j", 1, "--burst")
+    assert runner.wait() == 0
+    assert "cannot open postgresql://me:***@db/x" in runner.messages.read_text()

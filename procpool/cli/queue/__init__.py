@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from importlib import import_module
+from typing import Any
 
 import click
 
 from procpool.cli.group import needing_extra
 from procpool.cli.queue.change import add, cancel, clear_failed, every, prune, retry_failed
+from procpool.cli.queue.common import without_passwords
 from procpool.cli.queue.look import delayed, list_jobs, show, status
 from procpool.cli.queue.work import work
 
@@ -26,6 +28,14 @@ class QueueGroup(click.Group):
         with needing_extra("web"):
             web: click.Command = import_module("procpool.cli.web").web
         return web
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:
+            # A URL given without its --db is quoted back as an unexpected argument.
+            error.message = without_passwords(error.message)
+            raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*self.commands, "web"]

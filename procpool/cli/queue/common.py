@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -15,6 +16,9 @@ from procpool.cli.group import Refusal
 from procpool.errors import ProcpoolError
 from procpool.queue import DatabaseUnavailable, Queue
 from procpool.queue.encoding import dumps
+
+# The one exception is the example URL in our own advice.
+_PASSWORD = re.compile(r"(://[^\s:/@]*:)(?!password@host:)\S+(?=@)|(password=)[^\s&]+")
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -95,6 +99,10 @@ def one_line(value: object, width: int = 80) -> str:
 def printable(text: str) -> str:
     """Job text must not reach the terminal as control codes."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
 
 
 def local_time(unix_time: float | None) -> str | None:

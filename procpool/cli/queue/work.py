@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from procpool.cli.queue.common import one_line, with_queue
+from procpool.cli.queue.common import one_line, with_queue, without_passwords
 from procpool.cli.target import import_from_working_directory
 from procpool.queue import Queue
-from procpool.queue.encoding import dumps
+from procpool.queue.encoding import dumps, storable
+from procpool.wire.pickling import summarise
 
 if TYPE_CHECKING:
     from procpool import JobResult
@@ -46,12 +47,12 @@ def work(
     """
 
     def report(result: JobResult) -> None:
+        error = None if result.error is None else storable(summarise(result.error))
         if as_json:
             fields = ("id", "name", "ok", "value", "attempts", "duration")
-            error = None if result.ok else repr(result.error)
             click.echo(dumps({name: getattr(result, name) for name in fields} | {"error": error}))
-        elif not result.ok:
-            error = one_line(repr(result.error), 300)
+        elif error:
+            error = one_line(without_passwords(error[:2000]), 300)
             log.error("job %s (%s) failed: %s", one_line(result.id), one_line(result.name), error)
 
     import_from_working_directory()
