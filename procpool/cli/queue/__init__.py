@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from procpool.cli.group import needing_extra
+from procpool.cli.group import Refusal, needing_extra
 from procpool.cli.queue.change import add, cancel, clear_failed, every, prune, retry_failed
 from procpool.cli.queue.common import without_passwords
 from procpool.cli.queue.look import delayed, list_jobs, show, status
@@ -34,7 +34,8 @@ class QueueGroup(click.Group):
             return super().invoke(ctx)
         except click.ClickException as error:
             # A URL given without its --db is quoted back as an unexpected argument.
-            error.message = without_passwords(error.message)
+            if (safe := without_passwords(error.format_message())) != error.format_message():
+                raise Refusal(safe) from None
             raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
