@@ -33,8 +33,9 @@ def anonymous_file() -> int:
     if LINUX:  # some builds, conda's among them, were made for a C library without it
         import ctypes
 
-        create = getattr(ctypes.CDLL(None), "memfd_create", None)
-        if create and (descriptor := create(b"procpool", _CLOSE_ON_EXEC)) >= 0:
+        if create := getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None):
+            if (descriptor := create(b"procpool", _CLOSE_ON_EXEC)) < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
             return int(descriptor)
     import tempfile
 
