@@ -164,7 +164,13 @@ class ClusterCrew:
 
     def send(self, batch: Batch, now: float) -> None:
         remote, number = batch.slot.worker, next(self._numbers)
-        if self.losses.most(batch) >= SUSPECT:
+        suspect = self.losses.most(batch) >= SUSPECT
+        if batch is not batch.slot.batches[0] and (suspect or batch.slot.recalled):
+            # A suspect runs alone, or its neighbour would share the blame for the next loss.
+            self._scheduler.recall(batch, 0, now)
+            self._scheduler.close(batch, now)
+            return
+        if suspect:
             self._scheduler.recall(batch, 1, now)
         if not remote.trips:
             remote.batch_began = now

@@ -70,11 +70,11 @@ class Channel(_socket.socket):
                 return 0
             raise
 
-    def read(self) -> list[Message] | None:
+    def read(self, flags: int = 0) -> list[Message] | None:
         """Read once, and return the messages that are now whole; None if nothing has arrived."""
         try:
-            data, rights, flags, _ = self.recvmsg(
-                _LONG_READ if self._partial else _SHORT_READ, _ONE_DESCRIPTOR
+            data, rights, cut, _ = self.recvmsg(
+                _LONG_READ if self._partial else _SHORT_READ, _ONE_DESCRIPTOR, flags
             )
         except BlockingIOError:
             return None
@@ -83,7 +83,7 @@ class Channel(_socket.socket):
         if rights and rights[0][2]:
             self._descriptors.append(int.from_bytes(rights[0][2][:4], sys.byteorder))
             os.set_inheritable(self._descriptors[-1], False)
-        elif flags and flags & _socket.MSG_CTRUNC:
+        elif cut and cut & _socket.MSG_CTRUNC:
             self._descriptors.append(-1)  # no room for it in this process; using it will fail
         if not data:
             raise EOFError

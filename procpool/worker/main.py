@@ -6,7 +6,9 @@ import _signal  # type: ignore[import-not-found]
 import faulthandler
 import os
 import sys
+from _socket import MSG_DONTWAIT
 from _thread import RLock
+from time import monotonic
 
 from procpool.wire import identity, parcels, system
 from procpool.wire.channel import BATCH, BROKEN, DONE, FORGET, PARCEL, READY, Channel, frame
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from procpool.wire.channel import Message
 
 _DONE_FRAMES = [[frame((DONE, lane, exiting)) for exiting in (False, True)] for lane in (0, 1)]
+_STAY_AWAKE, _TIME_SLICE, _CROWDED = 0.0001, 0.001, 0.1  # seconds
 _THREAD_GRACE = 1.0
 _SUPERVISORS_SIGNALS = _signal.SIGTERM, _signal.SIGINT
 
@@ -30,6 +33,7 @@ class Worker:
         self._channel = Channel(pipe)
         self._channel.setblocking(True)
         self._sending = RLock()
+        self._in_demand, self._crowded_until = False, 0.0
         self._journal = Journal(journal)
         self._surroundings = Surroundings(lambda: self._runner.end_batch_early())
         self._runner = Runner(self._journal, self._surroundings, self.send)
@@ -47,7 +51,7 @@ class Worker:
 
     def serve(self) -> None:
         try:
-            while all(map(self._handle, self._channel.read() or ())):
+            while all(map(self._handle, self._next_messages())):
                 pass
         except (EOFError, ConnectionError):
             pass  # the supervisor has closed its end
@@ -56,6 +60,20 @@ class Worker:
                 raise
         if os.getpid() != self._pid:
             os._exit(0)  # a job's forked child came back here
+
+    def _next_messages(self) -> list[Message]:
+        """A caller that sends one job at a time is back within microseconds, and waking a
+        sleeping core would add a third to its round trip. While it keeps that up, look first."""
+        now = idle_since = monotonic()
+        while self._in_demand and self._crowded_until < now < idle_since + _STAY_AWAKE:
+            if messages := self._channel.read(MSG_DONTWAIT):
+                return messages
+            os.sched_yield()
+            if (now := monotonic()) > idle_since + _TIME_SLICE:
+                self._crowded_until = now + _CROWDED  # other programs want the core: sleep
+        messages = self._channel.read()
+        self._in_demand = monotonic() - idle_since < _STAY_AWAKE
+        return messages or []
 
     def _handle(self, message: Message) -> bool:
         """Act on one message, and return whether to go on."""

@@ -113,10 +113,11 @@ def test_a_failing_initializer_breaks_the_pool(cluster, connect):
 
 
 def test_a_missing_module_names_the_host(cluster, connect, tmp_path, monkeypatch):
-    (tmp_path / "only_here.py").write_text("def work(): pass")
+    (tmp_path / "only_here").mkdir()
+    (tmp_path / "only_here" / "__init__.py").write_text("def work(): pass")
     monkeypatch.syspath_prepend(tmp_path)
     work = importlib.import_module("only_here").work
-    (tmp_path / "only_here.py").unlink()
+    (tmp_path / "only_here").rename(tmp_path / "gone")
     error = connect(cluster.address).submit(work).exception()
     del sys.modules["only_here"]
     assert isinstance(error, pickle.UnpicklingError) and "No module named 'only_here'" in str(error)
