@@ -53,13 +53,15 @@ class Timing:
     samples: list[float] = field(default_factory=list)
     problem: str | None = None
     dropped: bool = False
+    failures: int = 0  # rounds lost by an entrant that was run again all the same
 
     @property
     def median(self):
         return None if self.problem else statistics.median(self.samples)
 
     def __str__(self):
-        return self.problem or milliseconds(self.median) + ("†" if self.dropped else "")
+        mark = "†" if self.dropped else f" ({self.failures} failed)" if self.failures else ""
+        return self.problem or milliseconds(self.median) + mark
 
 
 DROPPED_NOTE = (
@@ -130,11 +132,12 @@ def _end(process):
         _, family = psutil.wait_procs(family, timeout=0.5)
 
 
-def compare(entrants, repeats=5, timeout=60, drop_slow=True):
+def compare(entrants, repeats=5, timeout=60, drop_slow=True, forgiven=()):
     """Time each of `{name: (target, *args)}` in turn, `repeats` times, and give `{name: Timing}`.
 
     With `drop_slow`, peers that are hopeless in the first round sit out the others. An entrant
-    whose name starts with "procpool" is not a peer, and its failures are printed in full.
+    whose name starts with "procpool" is not a peer, and its failures are printed in full. A `forgiven`
+    peer is judged by the rounds that it finishes.
     """
     timings = {name: Timing() for name in entrants}
     for round_number in range(repeats):
@@ -145,7 +148,10 @@ def compare(entrants, repeats=5, timeout=60, drop_slow=True):
             try:
                 timings[name].samples.append(measure(*entrants[name], timeout=timeout))
             except Unfinished as error:
-                timings[name].problem = str(error)
+                timing = timings[name]
+                timing.failures += 1
+                if name not in forgiven or timing.failures == repeats:
+                    timing.problem = str(error)
                 if name.startswith(OURS):
                     progress(f"{name}: {error}\n{error.output}")
         if drop_slow and round_number == 0 and repeats > 1 and (best := best_peer(timings)):
@@ -155,7 +161,11 @@ def compare(entrants, repeats=5, timeout=60, drop_slow=True):
 
 
 def _finished_peers(timings):
-    return {name: t for name, t in timings.items() if not (name.startswith(OURS) or t.problem)}
+    return {
+        name: t
+        for name, t in timings.items()
+        if not (name.startswith(OURS) or t.problem) and t.samples
+    }
 
 
 def best_peer(timings):

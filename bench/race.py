@@ -31,6 +31,7 @@ class Row:
     arguments: Callable[[], tuple] = tuple  # Worked out once, and only if the row is run.
     skips: tuple[str, ...] = ()  # The pools that have no call for this.
     default_size: bool = False
+    forgiven: tuple[str, ...] = ()  # The peers that finish it only some of the time.
 
 
 ROWS = {
@@ -91,6 +92,7 @@ ROWS = {
         "bench.workloads:crashes",
         lambda: (200,),
         skips=("serial",),
+        forgiven=("pebble",),
     ),
     "start": Row(
         "Import, start, 8 jobs, shut down", 1.2, "bench.pools:start_up", skips=("serial",)
@@ -132,7 +134,7 @@ def run_row(row, pools, repeats, timeout):
     serial = None
     if call := entrants.pop("serial", None):
         serial = compare({"serial": call}, 1, timeout)["serial"]
-    return Result(row, compare(entrants, repeats, timeout), serial)
+    return Result(row, compare(entrants, repeats, timeout, forgiven=row.forgiven), serial)
 
 
 def counted_ratios(results):
