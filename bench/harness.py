@@ -136,8 +136,8 @@ def compare(entrants, repeats=5, timeout=60, drop_slow=True, forgiven=()):
     """Time each of `{name: (target, *args)}` in turn, `repeats` times, and give `{name: Timing}`.
 
     With `drop_slow`, peers that are hopeless in the first round sit out the others. An entrant
-    whose name starts with "procpool" is not a peer, and its failures are printed in full. A `forgiven`
-    peer is judged by the rounds that it finishes.
+    whose name starts with "procpool" is not a peer, and its failures are printed in full.
+    A `forgiven` peer is judged by the rounds that it finishes.
     """
     timings = {name: Timing() for name in entrants}
     for round_number in range(repeats):

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Iterator
-from heapq import heapify, heappop, heappush
 from math import inf
-from typing import Any
 
-from procpool.scheduling.gates import Entry, Gate
+from procpool.scheduling.gates import Gate
+from procpool.scheduling.heap import Heap
 from procpool.scheduling.work import Span
 
 READY, DELAYED, BEHIND_KEY, PARKED = "ready", "delayed", "behind its key", "parked at a gate"
@@ -22,8 +21,8 @@ class Backlog:
         self.waiting = 0  # jobs, wherever they are
         self.ready = 0
         self.retrying = 0
-        self._ready: list[Entry] = []
-        self._delayed: list[tuple[float, int, Span]] = []
+        self._ready = Heap()  # of minus priority, order and span, as are those of gates
+        self._delayed = Heap()  # of time, order and span
         self._gates: dict[Gate, None] = {}  # those with spans parked
         # A key is here while one job holds it, with the spans that wait for it, if any do.
         self._keys: dict[Hashable, deque[Span] | None] = {}
@@ -69,30 +68,30 @@ class Backlog:
         if not_before > now:
             span.place = DELAYED
             span.since = not_before
-            heappush(self._delayed, (not_before, span.order, span))
+            self._delayed.push((not_before, span.order, span))
         else:
             span.place = READY
             self.ready += len(span.tags)
-            heappush(self._ready, (-span.source.options.priority, span.order, span))
+            self._ready.push((-span.source.options.priority, span.order, span))
 
     def advance(self, now: float) -> None:
         """Make ready whatever time or a gate has let go."""
-        delayed = self._delayed
+        delayed = self._delayed.top
         while delayed and delayed[0][0] <= now:
-            self._place(heappop(delayed)[2], now, now)
+            self._place(self._delayed.pop()[2], now, now)
         for gate in list(self._gates):
-            parked = gate.parked
+            parked = gate.parked.top
             while parked and not parked[0][2].tags:
-                heappop(parked)
+                gate.parked.pop()
             if parked and gate.opens_at(now) <= now:
                 # One at a time, or each start would move every parked span there and back.
-                self._place(heappop(parked)[2], now, now)
+                self._place(gate.parked.pop()[2], now, now)
             if not parked:
                 del self._gates[gate]
 
     def next_change(self, now: float) -> float:
         """When `advance` will next have something to do."""
-        due = self._delayed[0][0] if self._delayed else inf
+        due: float = self._delayed.top[0][0] if self._delayed.top else inf
         for gate in self._gates:
             if (opens := gate.opens_at(now)) > now:
                 due = min(due, opens)
@@ -100,17 +99,17 @@ class Backlog:
 
     def first(self, now: float) -> Span | None:
         """The span that is to run next."""
-        ready = self._ready
+        ready = self._ready.top
         while ready:
-            span = ready[0][2]
+            span: Span = ready[0][2]
             if not span.tags:
-                heappop(ready)
+                self._ready.pop()
                 continue
             for gate in span.source.gates or ():
                 if gate.opens_at(now) > now:
                     span.place = PARKED
                     self.ready -= len(span.tags)
-                    heappush(gate.parked, heappop(ready))
+                    gate.parked.push(self._ready.pop())
                     self._gates[gate] = None
                     break
             else:
@@ -121,13 +120,11 @@ class Backlog:
 
     def take(self, count: int) -> Span:
         """Up to `count` jobs from the front of the first span."""
-        span = self._ready[0][2]
+        span: Span
+        rank, _, span = self._ready.pop()
         if count < len(span.tags):
             rest, span = span, span.split(count)
-            # Jobs that come back go ahead of the rest, whose order only grew: still the least.
-            self._ready[0] = (self._ready[0][0], rest.order, rest)
-        else:
-            heappop(self._ready)
+            self._ready.push((rank, rest.order, rest))
         self._count_out(span, len(span.tags))
         return span
 
@@ -154,13 +151,12 @@ class Backlog:
             self._sweep()
         return gone
 
-    def _heaps(self) -> list[list[Any]]:
+    def _heaps(self) -> list[Heap]:
         return [self._ready, self._delayed, *(gate.parked for gate in self._gates)]
 
     def _sweep(self) -> None:
         for heap in self._heaps():
-            heap[:] = [entry for entry in heap if entry[2].tags]
-            heapify(heap)
+            heap.keep(lambda entry: entry[2].tags)
         for key, queue in self._keys.items():
             self._keys[key] = queue and deque(span for span in queue if span.tags)
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import deque
 from math import inf
 
-from procpool.scheduling.work import Span
-
-Entry = tuple[int, int, Span]  # minus priority, order, span
+from procpool.scheduling.heap import Heap
 
 
 class Gate:
@@ -16,7 +14,7 @@ class Gate:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.inside = 0
-        self.parked: list[Entry] = []  # a heap
+        self.parked = Heap()
 
     def opens_at(self, now: float) -> float:
         """`now` if it is open, and infinity if only a worker's report can open it."""
