@@ -48,7 +48,6 @@ class Engine:
     def __init__(self, settings: Settings, options: JobOptions) -> None:
         self.settings, self.options = settings, options
         self.started = self._resized = False
-        self.last_routines: tuple[Routine, ...] = ()
         self.pace = Pace()  # of submitted jobs
         roster = Roster(settings.max_tasks_per_child, settings.idle_timeout)
         self.supervisor = Supervisor(roster)

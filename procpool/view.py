@@ -71,10 +71,6 @@ class View:
         if source and undecorated and source.world.is_current():
             return source
         routines = engine.routines(options, None, CALL, timed=True)
-        if routines == engine.last_routines:
-            routines = engine.last_routines  # a million waiting jobs need not hold one each
-        elif not options.fallback:
-            engine.last_routines = routines
         source = Submissions(engine.supervisor, options, routines, engine.pace)
         schedule(source, fn)
         if undecorated and not (

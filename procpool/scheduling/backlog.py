@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Iterator
+from heapq import heapify, heappop, heappush
 from math import inf
+from typing import Any
 
-from procpool.scheduling.gates import Gate
-from procpool.scheduling.heap import Heap
+from procpool.scheduling.gates import Entry, Gate
 from procpool.scheduling.work import Span
 
 READY, DELAYED, BEHIND_KEY, PARKED = "ready", "delayed", "behind its key", "parked at a gate"
@@ -21,8 +22,8 @@ class Backlog:
         self.waiting = 0  # jobs, wherever they are
         self.ready = 0
         self.retrying = 0
-        self._ready = Heap()  # of minus priority, order and span, as are those of gates
-        self._delayed = Heap()  # of time, order and span
+        self._ready: list[Entry] = []
+        self._delayed: list[tuple[float, int, Span]] = []
         self._gates: dict[Gate, None] = {}  # those with spans parked
         # A key is here while one job holds it, with the spans that wait for it, if any do.
         self._keys: dict[Hashable, deque[Span] | None] = {}
@@ -68,30 +69,30 @@ class Backlog:
         if not_before > now:
             span.place = DELAYED
             span.since = not_before
-            self._delayed.push((not_before, span.order, span))
+            heappush(self._delayed, (not_before, span.order, span))
         else:
             span.place = READY
             self.ready += len(span.tags)
-            self._ready.push((-span.source.options.priority, span.order, span))
+            heappush(self._ready, (-span.source.options.priority, span.order, span))
 
     def advance(self, now: float) -> None:
         """Make ready whatever time or a gate has let go."""
-        delayed = self._delayed.top
+        delayed = self._delayed
         while delayed and delayed[0][0] <= now:
-            self._place(self._delayed.pop()[2], now, now)
+            self._place(heappop(delayed)[2], now, now)
         for gate in list(self._gates):
-            parked = gate.parked.top
+            parked = gate.parked
             while parked and not parked[0][2].tags:
-                gate.parked.pop()
+                heappop(parked)
             if parked and gate.opens_at(now) <= now:
                 # One at a time, or each start would move every parked span there and back.
-                self._place(gate.parked.pop()[2], now, now)
+                self._place(heappop(parked)[2], now, now)
             if not parked:
                 del self._gates[gate]
 
     def next_change(self, now: float) -> float:
         """When `advance` will next have something to do."""
-        due: float = self._delayed.top[0][0] if self._delayed.top else inf
+        due = self._delayed[0][0] if self._delayed else inf
         for gate in self._gates:
             if (opens := gate.opens_at(now)) > now:
                 due = min(due, opens)
@@ -99,17 +100,17 @@ class Backlog:
 
     def first(self, now: float) -> Span | None:
         """The span that is to run next."""
-        ready = self._ready.top
+        ready = self._ready
         while ready:
-            span: Span = ready[0][2]
+            span = ready[0][2]
             if not span.tags:
-                self._ready.pop()
+                heappop(ready)
                 continue
             for gate in span.source.gates or ():
                 if gate.opens_at(now) > now:
                     span.place = PARKED
                     self.ready -= len(span.tags)
-                    gate.parked.push(self._ready.pop())
+                    heappush(gate.parked, heappop(ready))
                     self._gates[gate] = None
                     break
             else:
@@ -120,11 +121,13 @@ class Backlog:
 
     def take(self, count: int) -> Span:
         """Up to `count` jobs from the front of the first span."""
-        span: Span
-        rank, _, span = self._ready.pop()
+        span = self._ready[0][2]
         if count < len(span.tags):
             rest, span = span, span.split(count)
-            self._ready.push((rank, rest.order, rest))
+            # Jobs that come back go ahead of the rest, whose order only grew: still the least.
+            self._ready[0] = (self._ready[0][0], rest.order, rest)
+        else:
+            heappop(self._ready)
         self._count_out(span, len(span.tags))
         return span
 
@@ -151,12 +154,13 @@ class Backlog:
             self._sweep()
         return gone
 
-    def _heaps(self) -> list[Heap]:
+    def _heaps(self) -> list[list[Any]]:
         return [self._ready, self._delayed, *(gate.parked for gate in self._gates)]
 
     def _sweep(self) -> None:
         for heap in self._heaps():
-            heap.keep(lambda entry: entry[2].tags)
+            heap[:] = [entry for entry in heap if entry[2].tags]
+            heapify(heap)
         for key, queue in self._keys.items():
             self._keys[key] = queue and deque(span for span in queue if span.tags)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import deque
 from math import inf
 
-from procpool.scheduling.heap import Heap
+from procpool.scheduling.work import Span
+
+Entry = tuple[int, int, Span]  # minus priority, order, span
 
 
 class Gate:
@@ -14,7 +16,7 @@ class Gate:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.inside = 0
-        self.parked = Heap()
+        self.parked: list[Entry] = []  # a heap
 
     def opens_at(self, now: float) -> float:
         """`now` if it is open, and infinity if only a worker's report can open it."""

@@ -1,11 +1,7 @@
-import heapq
-import random
-
 import pytest
 from simulation import Simulation, jobs_in
 
 from procpool import Retry
-from procpool.scheduling.heap import Heap
 from procpool.scheduling.pace import Pace
 
 
@@ -150,16 +146,3 @@ def test_a_worker_gets_no_more_than_its_budget_and_its_number_is_inherited():
     [following] = sim.plan()
     assert (batch.size, following.size) == (3, 3)
     assert following.slot is not batch.slot and following.slot.index == 0
-
-
-def test_the_heap_keeps_order_across_its_runs():
-    choose, heap, plain = random.Random(0), Heap(), []
-    for step in range(30_000):
-        if plain and choose.random() < 0.3:
-            assert heap.pop() == heapq.heappop(plain)
-        else:
-            heap.push(entry := (choose.randrange(500), step))
-            heapq.heappush(plain, entry)
-    heap.keep(lambda entry: entry[1] % 2)
-    kept = sorted(entry for entry in plain if entry[1] % 2)
-    assert [heap.pop() for _ in kept] == kept and not heap.top
