@@ -42,7 +42,7 @@ def test_imap_raises_at_the_failed_job_and_names_its_input(pool):
     seen = []
     with pytest.raises(ZeroDivisionError) as raised:
         for value in pool.imap(lambda x: 600 // (x - 600), range(1000)):
-            seen.append(value)  # noqa: PERF402
+            seen.append(value)
     assert len(seen) == 600
     assert raised.value.__notes__ == ["It was raised for input 600: 600"]
 
