@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def _if_imported(module: str, name: str, otherwise: Any) -> Any:
+    """A module can be in `sys.modules` while another thread is still importing it."""
+    return getattr(sys.modules.get(module), name, otherwise)
+
+
 def independent(value: Any, stand_ins: dict[int, Call]) -> Any:
     """What to pickle for `value`, so that no two copies draw the same random numbers.
 
@@ -39,12 +44,10 @@ def _stand_in(generator: Any) -> Call:
 
 
 def is_random_generator(value: object) -> bool:
-    random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
-    if random and isinstance(value, random.Random):
-        return not isinstance(value, random.SystemRandom)
-    return bool(
-        numpy and isinstance(value, numpy.Generator | numpy.RandomState | numpy.BitGenerator)
-    )
+    if isinstance(value, _if_imported("random", "Random", ())):
+        return not isinstance(value, _if_imported("random", "SystemRandom", ()))
+    names = ("Generator", "RandomState", "BitGenerator")
+    return isinstance(value, tuple(_if_imported("numpy.random", name, ()) for name in names))
 
 
 def independent_copy(generator: Any) -> Any:
@@ -63,13 +66,12 @@ def independent_copy(generator: Any) -> Any:
 
 
 def _reducers() -> dict[type, Callable[[Any], Any]]:
-    reduction = sys.modules.get("multiprocessing.reduction")
-    return reduction.ForkingPickler._extra_reducers if reduction else {}
+    pickler = _if_imported("multiprocessing.reduction", "ForkingPickler", None)
+    return pickler._extra_reducers if pickler else {}
 
 
 def is_from_multiprocessing(kind: type) -> bool:
-    managers = sys.modules.get("multiprocessing.managers")
-    if managers and issubclass(kind, managers.BaseProxy):
+    if issubclass(kind, _if_imported("multiprocessing.managers", "BaseProxy", ())):
         return True
     return kind in _reducers() and kind.__module__.startswith(("multiprocessing", "ctypes"))
 
@@ -110,17 +112,17 @@ class Spawning:
 
     def __init__(self) -> None:
         self.descriptors: list[int] = []
-        self._context = sys.modules.get("multiprocessing.context")
+        self._announce = _if_imported("multiprocessing.context", "set_spawning_popen", None)
 
     def duplicate_for_child(self, descriptor: int) -> int:
         self.descriptors.append(descriptor)
         return descriptor
 
     def __enter__(self) -> Spawning:
-        if self._context:
-            self._context.set_spawning_popen(self)
+        if self._announce:
+            self._announce(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._context:
-            self._context.set_spawning_popen(None)
+        if self._announce:
+            self._announce(None)

@@ -5,7 +5,7 @@ from collections import Counter
 import loky
 import psutil
 import pytest
-from support import double, eventually, hold, note, notes, segfault
+from support import double, eventually, hold, note, notes, run_script, segfault
 
 import procpool
 from procpool import Pool
@@ -126,3 +126,15 @@ def test_a_map_that_raises_has_its_partial_results(tmp_path):
         procpool.map(work, range(4))
     assert raised.value.partial_results.items() >= {0: 0, 2: 2}.items()
     assert 1 not in raised.value.partial_results
+
+
+def test_a_module_that_is_only_half_imported_fails_no_job(tmp_path):
+    source = """
+        import sys, types, cloudpickle, procpool
+        pool = procpool.Pool(1, threads_per_worker=1)
+        for name in "random numpy.random multiprocessing.managers multiprocessing.context".split():
+            sys.modules[name] = types.ModuleType(name)
+        sys.modules["multiprocessing.reduction"] = types.ModuleType("reduction")
+        print(pool.submit(list, [lambda: 0, range(2), slice(1)]).exception())
+    """
+    assert run_script(tmp_path, source).stdout == "None\n"
