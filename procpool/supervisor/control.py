@@ -197,6 +197,7 @@ class Control:
         now = monotonic()
         scheduler = self._supervisor.scheduler
         source.refuses_more = True
+        self._supervisor.deliver(now)  # the stream must know of every job that has ended
         self._supervisor.printer.release(source)
         batches = self._recall(source, now)
         waiting = [span for span in scheduler.backlog.spans() if span.source is source]

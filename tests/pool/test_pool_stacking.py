@@ -90,3 +90,20 @@ def test_jobs_that_a_rate_holds_back_count_as_pending():
             pool.submit(double, 3)
     finally:
         pool.kill_workers()
+
+
+def test_a_drain_keeps_the_inputs_before_a_result_that_is_not_yet_delivered():
+    with Pool(1) as pool:
+        pool.start().resize(0)
+        flow = pool.imap(abs, range(4))._flow
+        flow.blocking = False
+        flow.next()  # the four jobs now wait
+        supervisor = flow.supervisor
+
+        def end_the_last_job_and_cut():
+            [span] = supervisor.scheduler.backlog.spans()
+            supervisor.scheduler.withdraw(span, 3, 4, 0.0, OSError())
+            supervisor.control.cut_short(flow.feed, lambda at: max(at, flow.feed.ended_before))
+
+        supervisor.ask(end_the_last_job_and_cut)
+        assert (pool.stats().pending, pool.stats().cancelled) == (3, 0)
