@@ -26,6 +26,7 @@ import psutil
 ROOT = Path(__file__).resolve().parent.parent
 OURS = "procpool"
 HOPELESS = 3  # A peer this many times slower than the best one cannot become the best by noise.
+MOST_GROWTH = 1.25  # Flat memory: a peak may move by this much with timing alone.
 
 # No script for spawned workers to import again, and nothing imported ahead of the measurement.
 _CHILD = """\
@@ -238,3 +239,20 @@ def add_method(parser, timeout):
     """The options that `compare` takes."""
     parser.add_argument("--repeats", type=positive, default=5)
     parser.add_argument("--timeout", type=float, default=timeout, help="seconds for a measurement")
+
+
+def run_parts(parser, parts):
+    """The `main` of a benchmark made of `{name: part}`, with the options that `parser` has.
+
+    A part takes the options, prints its table, and says whether it met its target.
+    """
+    add_choice(parser, "--only", parts)
+    parser.add_argument("--repeats", type=positive, default=5)
+    options = parser.parse_args()
+    print(machine())
+    missed = []
+    for name in options.only:
+        print()
+        if not parts[name](options):
+            missed.append(name)
+    sys.exit(f"Target missed: {', '.join(missed)}" if missed else 0)

@@ -1,5 +1,6 @@
-"""The jobs of `bench.corners`, which also runs this file as `__main__` to stand for a script."""
+"""Jobs on records, for the corner rows. `bench.corners` also runs this file as `__main__`."""
 
+import os
 from dataclasses import dataclass
 
 
@@ -32,7 +33,27 @@ def add_column(frame):
     return frame.assign(total=frame["price"] * frame["count"])
 
 
-def mostly_raise(x):
+def add(a: int, b: int):
+    return a + b
+
+
+def divide(a: int, b: int):
+    return {"quotient": a // b, "remainder": a % b, "unit": "each"}
+
+
+def weigh(customer, items):
+    return {"city": customer["address"]["city"], "weight": sum(item["kg"] for item in items)}
+
+
+def count_words(text: str):
+    return text.count(" ") + 1
+
+
+def size_of(path):
+    return os.path.getsize(path)
+
+
+def mostly_raise(x: int):
     if x % 10:
         raise ValueError(x)
     return x
