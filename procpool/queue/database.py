@@ -12,7 +12,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from procpool.queue.errors import DatabaseError
@@ -104,6 +104,10 @@ class Database(ABC):
         """Run these unless another process has just done so."""
 
     @abstractmethod
+    def prepare(self) -> None:
+        """Make the lasting settings that the queue relies on."""
+
+    @abstractmethod
     def _connect(self) -> Any: ...
 
     @abstractmethod
@@ -145,5 +149,7 @@ class Transaction:
 
 
 def _close_idle(idle: dict[int, list[Any]]) -> None:
-    for connection in idle.pop(os.getpid(), ()):
-        connection.close()
+    connections = idle.get(os.getpid(), [])
+    with suppress(IndexError):  # One at a time, since another thread may be taking one.
+        while True:
+            connections.pop().close()

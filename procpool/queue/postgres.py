@@ -62,6 +62,9 @@ class Postgres(Database):
                 for statement in statements:
                     tx.run(statement)
 
+    def prepare(self) -> None:
+        """Each session makes its own."""
+
     def _connect(self) -> psycopg.Connection[Row]:
         connection = psycopg.connect(autocommit=True, **self._params)
         connection.adapters.register_loader("timestamptz", _UnixTimeLoader)

@@ -132,6 +132,7 @@ def open_database(place: str | os.PathLike[str], create: bool) -> Database:
                 f"the queue in {database.location} has schema version {version}, and this release"
                 f" knows only version {VERSION}: upgrade procpool"
             )
+        database.prepare()
     except BaseException:
         database.close()
         raise

@@ -7,19 +7,27 @@ import os
 import re
 import sqlite3
 import time
+from typing import Any
 
-from procpool.queue.database import Database, Row
+from procpool.queue import forking
+from procpool.queue.database import Database, Row, Transaction
 from procpool.queue.encoding import dumps
 from procpool.queue.errors import DatabaseError, DatabaseUnavailable
 
 LOCK_TIMEOUT = 60.0
+OLDEST = (3, 35)  # For RETURNING.
+_SETTINGS = (
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",  # On macOS, a plain fsync stops at the drive's cache.
+    f"PRAGMA journal_size_limit = {64 << 20}",  # Or the log stays as large as it ever was.
+)
+_HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = :name"
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
 
 # Times are Unix times here, and the machine's clock is the database's.
 _PHRASES = {
     "now()": ":now",
     "to_timestamp(": "(",
-    "date_part('epoch', ": "(",
     " * interval '1 second'": "",
     "IS NOT DISTINCT FROM": "IS",
     "= ANY(ARRAY(": "IN (SELECT * FROM (",
@@ -39,27 +47,42 @@ class SQLite(Database):
     driver_error = sqlite3.Error
 
     def __init__(self, path: str) -> None:
+        if sqlite3.sqlite_version_info < OLDEST:
+            raise DatabaseError(
+                "the queue needs SQLite {}.{} or later,".format(*OLDEST)
+                + f" and this Python has {sqlite3.sqlite_version}"
+            )
         super().__init__()
         self.location = os.path.abspath(path)
 
     def has_table(self, name: str) -> bool:
-        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = :name", name=name))
+        return bool(self.run(_HAS_TABLE, name=name))
 
     def create_schema(self, statements: list[str]) -> None:
-        self.run("PRAGMA journal_mode = WAL")
+        self.prepare()
         with self.transaction() as tx:
-            if not self.has_table("procpool_schema"):
+            if not tx.run(_HAS_TABLE, name="procpool_schema"):
                 for statement in statements:
                     if not statement.startswith("ALTER TABLE"):  # Settings for vacuuming.
                         tx.run(_replace(statement, _TYPES))
 
+    def prepare(self) -> None:
+        # Each time, since a file restored from a dump has lost it, and then readers block commits.
+        if os.access(self.location, os.W_OK):
+            self.run("PRAGMA journal_mode = WAL")
+
+    def join(self, connection: Any) -> Transaction:
+        tx = super().join(connection)
+        # The write lock, so that an equal job cannot start before the caller's changes are in.
+        tx.run("UPDATE procpool_schema SET version = version WHERE FALSE")
+        return tx
+
     def _connect(self) -> sqlite3.Connection:
         # SQLite's own wait for a lock grows to 100 ms a try and ignores Ctrl-C, so keep it short.
-        connection = sqlite3.connect(
-            self.location, timeout=0.01, isolation_level=None, check_same_thread=False
-        )
+        connection = forking.connect(self, timeout=0.01, isolation_level=None, check_same_thread=False)
         try:
-            self._execute(connection, "PRAGMA synchronous = FULL", {})
+            for setting in _SETTINGS:
+                self._execute(connection, setting, {})
         except BaseException:
             connection.close()
             raise
@@ -88,7 +111,7 @@ class SQLite(Database):
                 time.sleep(0.001)
 
     def _is_reusable(self, connection: sqlite3.Connection) -> bool:
-        return not connection.in_transaction
+        return not (connection.in_transaction or forking.under_way)
 
     def _check_driver(self, connection: object) -> None:
         if not isinstance(connection, sqlite3.Connection):
