@@ -15,10 +15,10 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from procpool.wire import captures, failures, interop, rebuild, skeletons
+from procpool.wire import captures, failures, hints, interop, memoized, rebuild, skeletons
+from procpool.wire.memoized import CACHED_FUNCTION
 from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
 
-CACHED_FUNCTION = type(functools.cache(int))
 _MODULE_NAMES = ("__name__", "__package__", "__path__", "__file__")
 _ATTRIBUTES = (
     "__name__",
@@ -29,18 +29,23 @@ _ATTRIBUTES = (
     "__kwdefaults__",
 )
 
+_MARK, _POP_MARK, _STOP = b"(", b"1", b"."  # pickle's opcodes
+
 _Reference = tuple[Any, Parcel | None, object]  # how it reduces, what that needs, and itself
 
 
 @functools.cache
 def _cloudpickle() -> tuple[Callable[[object], Any], dict[type, Callable[[Any], Any]]]:
     """cloudpickle's reducers: the one for classes, and those for other types."""
+    from typing import ForwardRef
+
     import cloudpickle
 
     from procpool.wire.reducers import REDUCERS
 
     pickler = cloudpickle.Pickler(io.BytesIO())
-    return pickler.reducer_override, {**pickler.dispatch_table, **REDUCERS}
+    own = REDUCERS | {ForwardRef: hints.reduce_forward_reference}
+    return pickler.reducer_override, {**pickler.dispatch_table, **own}
 
 
 class ByValuePickler(Pickler):
@@ -53,6 +58,7 @@ class ByValuePickler(Pickler):
         class_parcel: Callable[[type], Parcel | None] | None = None,
         returning: bool = False,
         main_by_name: bool = False,
+        keeps_caches: bool = True,
     ) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, 5, buffer_callback=on_buffer)
@@ -65,17 +71,54 @@ class ByValuePickler(Pickler):
         self._ordinary: set[type] = {BuiltinFunctionType, Call}
         self._references: dict[int, _Reference] = {}
         self._returning, self._main_by_name = returning, main_by_name
+        self._keeps_caches = keeps_caches
+        self._for_worker = not (returning or main_by_name)
         self._stand_ins: dict[int, Call] = {}
+        # For `_dump_extras`. Each has the stand-in for a namespace.
+        self._caches: list[tuple[Call, str, Any]] = []
+        self._hints: list[Call] = []
 
     def dumps(self, value: object) -> bytes:
         try:
             self.dump(value)
+            if self._caches or self._hints:
+                self._dump_extras()
             return self._file.getvalue()
         finally:
             self._file.seek(0)
             self._file.truncate()
             self.clear_memo()
             self._stand_ins.clear()
+            if self._caches or self._hints:
+                self._caches, self._hints = [], []
+
+    def _dump_extras(self) -> None:
+        """What a job is better for, and can do without. So it is no error if they do not pickle."""
+        if not self.rebinds:  # or a cached function would not see the new value
+            for namespace, name, function in self._caches:
+                if parcel := memoized.parcel_of(function, _dump_alone):
+                    self.needs.append(parcel)
+                    kept = Call(open_parcel, parcel.id)
+                    self._append(Call(rebuild.define, namespace, {name: kept}))
+        for call in self._hints:  # each may add more
+            if not self._append(call):
+                break
+
+    def _append(self, call: Call) -> bool:
+        """Have the pickle make this call last. After a failure, the memo is of no more use."""
+        file = self._file
+        end = file.tell()
+        try:
+            self.dump(call)
+        except Exception:
+            file.truncate(end)
+            return False
+        # Each STOP is inside a frame, whose length must not change.
+        for place, opcodes in ((file.tell(), _POP_MARK + _STOP), (end, _MARK)):
+            file.seek(place - 1)
+            file.write(opcodes)
+        file.seek(0, io.SEEK_END)
+        return True
 
     def take_needs(self) -> tuple[list[Parcel], list[type]]:
         """The parcels and the classes that the last pickle depends on."""
@@ -99,6 +142,10 @@ class ByValuePickler(Pickler):
             return reduced
         if kind is ModuleType and captures.module_is_importable(value.__name__):
             return rebuild.module, (value.__name__,)
+        if kind is object and not self._main_by_name:
+            from procpool.wire import sentinels
+
+            return sentinels.sentinel, (sentinels.token_for(value),)
         if kind is Shared:
             self.needs.append(value.parcel)
             return open_parcel, (value.parcel.id,)
@@ -149,9 +196,14 @@ class ByValuePickler(Pickler):
             return reduced
         make, arguments, state, _, _, fill = reduced
         arguments = skeletons.complete(kind, arguments, state[0])
-        if self._returning or self._main_by_name:
+        if annotations := hints.annotations_of(kind):
+            state[0].pop("__annotate_func__", None)
+            state[0]["__annotations__"] = annotations
+        if not self._for_worker:
             return make, arguments, *reduced[2:]
         self.classes.append(kind)
+        if annotations and kind.__module__ == "__main__":
+            self._add_hints(kind, Call(rebuild.main_namespace))
         skeleton = rebuild.token_for(kind), make, arguments, skeletons.hooks(kind)
         state = fill, state, tuple(vars(kind)), skeletons.enum_attributes(kind)
         return rebuild.received_class, skeleton, state, None, None, rebuild.fill_class
@@ -169,36 +221,29 @@ class ByValuePickler(Pickler):
         cells = tuple(self._stand_ins[id(cell)] for cell in function.__closure__ or ())
 
         attributes = {name: getattr(function, name) for name in _ATTRIBUTES}
-        try:
-            attributes["__annotations__"] = function.__annotations__
-        except NameError:
-            pass  # from Python 3.14 they are evaluated here, and may name what is not defined
+        attributes["__annotations__"] = hints.annotations_of(function)
         attributes.update(vars(function))
         attributes.pop("_procpool_options", None)
         values = captures.global_values(function), captures.closure_values(function)
         modules = captures.submodules([*values[0].values(), *values[1].values()], facts.attributes)
-        if not (self._returning or self._main_by_name):
-            for each in values:
-                self._make_generators_independent(each)
-            if defaults := function.__defaults__:
-                attributes["__defaults__"] = tuple(
-                    interop.independent(each, self._stand_ins) for each in defaults
-                )
-            if function.__kwdefaults__:
-                attributes["__kwdefaults__"] = dict(function.__kwdefaults__)
-                self._make_generators_independent(attributes["__kwdefaults__"])
+        namespace = self._stand_ins[id(source)]
+        if self._for_worker:
+            interop.make_independent(attributes, values, self._stand_ins)
+            for name, value in values[0].items():
+                if type(value) is CACHED_FUNCTION and self._keeps_caches:
+                    self._caches.append((namespace, name, value))
+            if attributes["__annotations__"]:
+                self._add_hints(function, namespace)
 
         # The values are state, set after the function exists, because they may refer back to it.
-        skeleton = (
-            sys.implementation.cache_tag,
-            facts.marshalled,
-            self._stand_ins[id(source)],
-            cells,
-        )
+        skeleton = sys.implementation.cache_tag, facts.marshalled, namespace, cells
         state = attributes, *values, modules
         return rebuild.function, skeleton, state, None, None, rebuild.fill_function
 
-    def _make_generators_independent(self, values: dict[str, Any]) -> None:
-        """Copies of one random generator would all draw the same numbers."""
-        for name, value in values.items():
-            values[name] = interop.independent(value, self._stand_ins)
+    def _add_hints(self, owner: FunctionType | type, namespace: Call) -> None:
+        if names := hints.Hints(owner).names:
+            self._hints.append(Call(rebuild.define, namespace, names))
+
+
+def _dump_alone(function: object) -> bytes:
+    return ByValuePickler(keeps_caches=False).dumps(function)

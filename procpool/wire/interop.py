@@ -10,11 +10,11 @@ from procpool.wire.parcels import Call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 
-def _if_imported(module: str, name: str, otherwise: Any) -> Any:
+def if_imported(module: str, name: str, otherwise: Any) -> Any:
     """A module can be in `sys.modules` while another thread is still importing it."""
     return getattr(sys.modules.get(module), name, otherwise)
 
@@ -35,6 +35,19 @@ def independent(value: Any, stand_ins: dict[int, Call]) -> Any:
     return Call(getattr, stand_in, value.__name__) if is_method else stand_in
 
 
+def make_independent(
+    attributes: dict[str, Any], variables: Iterable[dict[str, Any]], stand_ins: dict[int, Call]
+) -> None:
+    """Apply `independent` to the parts of a function: its defaults, globals and closure."""
+    if defaults := attributes["__defaults__"]:
+        attributes["__defaults__"] = tuple(independent(each, stand_ins) for each in defaults)
+    if keywords := attributes["__kwdefaults__"]:
+        attributes["__kwdefaults__"] = keywords = dict(keywords)
+    for values in (*variables, keywords or {}):
+        for name, value in values.items():
+            values[name] = independent(value, stand_ins)
+
+
 def _stand_in(generator: Any) -> Call:
     # `from random import random` means the module's own generator, which `random.seed` seeds.
     for module, name in (("random", "_inst"), ("numpy.random.mtrand", "_rand")):
@@ -44,10 +57,10 @@ def _stand_in(generator: Any) -> Call:
 
 
 def is_random_generator(value: object) -> bool:
-    if isinstance(value, _if_imported("random", "Random", ())):
-        return not isinstance(value, _if_imported("random", "SystemRandom", ()))
+    if isinstance(value, if_imported("random", "Random", ())):
+        return not isinstance(value, if_imported("random", "SystemRandom", ()))
     names = ("Generator", "RandomState", "BitGenerator")
-    return isinstance(value, tuple(_if_imported("numpy.random", name, ()) for name in names))
+    return isinstance(value, tuple(if_imported("numpy.random", name, ()) for name in names))
 
 
 def independent_copy(generator: Any) -> Any:
@@ -66,12 +79,12 @@ def independent_copy(generator: Any) -> Any:
 
 
 def _reducers() -> dict[type, Callable[[Any], Any]]:
-    pickler = _if_imported("multiprocessing.reduction", "ForkingPickler", None)
+    pickler = if_imported("multiprocessing.reduction", "ForkingPickler", None)
     return pickler._extra_reducers if pickler else {}
 
 
 def is_from_multiprocessing(kind: type) -> bool:
-    if issubclass(kind, _if_imported("multiprocessing.managers", "BaseProxy", ())):
+    if issubclass(kind, if_imported("multiprocessing.managers", "BaseProxy", ())):
         return True
     return kind in _reducers() and kind.__module__.startswith(("multiprocessing", "ctypes"))
 
@@ -112,7 +125,7 @@ class Spawning:
 
     def __init__(self) -> None:
         self.descriptors: list[int] = []
-        self._announce = _if_imported("multiprocessing.context", "set_spawning_popen", None)
+        self._announce = if_imported("multiprocessing.context", "set_spawning_popen", None)
 
     def duplicate_for_child(self, descriptor: int) -> int:
         self.descriptors.append(descriptor)

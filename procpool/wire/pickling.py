@@ -63,6 +63,8 @@ def _misleads(data: bytes) -> bool:
         return True
     if "multiprocessing" in sys.modules and data.find(b"multiprocessing") >= 0:
         return True
+    if "procpool.wire.sentinels" in sys.modules and data.find(b"\x06object\x94\x93") >= 0:
+        return True  # a bare object(), once one has gone by token
     return "cloudpickle" in sys.modules and bool(modules_by_value())
 
 

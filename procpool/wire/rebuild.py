@@ -34,6 +34,15 @@ def namespace(names: dict[str, Any]) -> dict[str, Any]:
     return names
 
 
+def main_namespace() -> dict[str, Any]:
+    """Where a script's classes look up their annotations. Only a worker's is ours to change."""
+    return vars(sys.modules["__main__"]) if on_class else {}
+
+
+def define(names: dict[str, Any], values: dict[str, Any]) -> None:
+    names.update(values)
+
+
 def cell() -> CellType:
     return CellType()
 

@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 from procpool.wire import captures
+from procpool.wire.hints import Hints
 from procpool.wire.pickling import SCALARS
 
 _ABSENT = object()
@@ -105,7 +106,13 @@ class Snapshot:
         for value in [*values, *captures.submodules(values, facts.attributes)]:
             if type(value) is ModuleType and "__path__" in vars(value):
                 self._packages.append((vars(value), len(vars(value))))
-        return all(map(self._is_frozen, values))
+        return all(map(self._is_frozen, values)) and self._has_frozen_hints(function)
+
+    def _has_frozen_hints(self, owner: FunctionType | type) -> bool:
+        """Its pickle carries the classes that its annotations name."""
+        hints = Hints(owner)
+        self._names += [(hints.namespace, name, value) for name, value in hints.names.items()]
+        return all(map(self._is_frozen, hints.definitions))
 
     def _is_frozen(self, value: Any, method: bool = False) -> bool:
         kind = type(value)
@@ -129,6 +136,9 @@ class Snapshot:
         if isinstance(value, ABCMeta):
             self._registrations = get_cache_token()
         members = vars(value)
+        self._classes[value] = []  # its annotations may lead back to it, and add to its members
+        if not self._has_frozen_hints(value):
+            return False
         self._classes[value] = list(members.values())
         return all(map(self._is_frozen, (type(value), *value.__bases__))) and all(
             self._is_frozen_member(value, *each) for each in list(members.items())

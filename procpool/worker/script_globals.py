@@ -59,7 +59,8 @@ class _Members:
 
 def _content(value: Any) -> object:
     """Something that differs once the value has been changed in place."""
-    from procpool.wire.by_value import CACHED_FUNCTION, ByValuePickler
+    from procpool.wire.by_value import ByValuePickler
+    from procpool.wire.memoized import CACHED_FUNCTION
 
     if isinstance(value, FunctionType | type | property | classmethod | staticmethod):
         return None
