@@ -17,6 +17,90 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+class _Announcing(list[str]):
+    """A list that tells when it has been changed or dropped, and what it held before."""
+
+    def __init__(self, on_change: Callable[[list[str]], None]) -> None:
+        self.on_change = on_change
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.on_change(self[:])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self[:],)
+
+
+def _announce(*names: str) -> None:
+    def announcing(change: Callable[..., Any]) -> Callable[..., Any]:
+        def method(self: _Announcing, *args: Any, **kwargs: Any) -> Any:
+            before, result = self[:], change(self, *args, **kwargs)
+            self.on_change(before)
+            return result
+
+        return method
+
+    for name in names:
+        setattr(_Announcing, name, announcing(getattr(list, name)))
+
+
+_announce("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort")
+_announce("__delitem__", "__iadd__", "__setitem__")
+
+
+class _SearchPath:
+    """`sys.path`, put right as the job that changed it ends, at no cost to other jobs."""
+
+    def __init__(self) -> None:
+        self.wanted = sys.path[:]
+        self._callers = sys.path[:]
+        self._before: list[str] = []  # the initializer's
+        self._after: list[str] = []  # the initializer's, and those that imports need
+        self._modules = len(sys.modules)
+        self._restoring = False
+
+    def follow(self, callers: list[str]) -> None:
+        self._callers = callers
+        self.restore()
+
+    def keep_what_was_added(self, before: list[str]) -> None:
+        added = self._before
+        for entry in sys.path:
+            if entry in before:
+                added = self._after
+            elif entry not in added:
+                added.append(entry)
+
+    def _on_change(self, before: list[str]) -> None:
+        if not self._restoring:
+            if before == self.wanted:
+                self._modules = len(sys.modules)
+            if module_being_imported():
+                self._after += [each for each in sys.path if each not in before + self._after]
+            output.outlet.when_job_ends(self.restore)
+
+    def _keep_homes_of_new_modules(self) -> None:
+        """They stay imported, and may yet import their neighbours."""
+        modules = list(sys.modules.values())[self._modules :]
+        names = [vars(each) for each in modules if type(each) is type(sys)]
+        files = [str(each["__file__"]) for each in names if each.get("__file__")]
+        for entry in sys.path if files else ():
+            if isinstance(entry, str) and entry not in self.wanted + self._after:
+                home = os.path.join(os.path.abspath(entry), "")
+                if any(os.path.abspath(file).startswith(home) for file in files):
+                    self._after.append(entry)
+
+    def restore(self) -> None:
+        if sys.path != self.wanted:
+            self._keep_homes_of_new_modules()
+        self.wanted = list(dict.fromkeys(self._before + self._callers + self._after))
+        self._modules, self._restoring = len(sys.modules), True
+        if type(sys.path) is not _Announcing:
+            sys.path = _Announcing(self._on_change)
+        sys.path[:] = self.wanted
+        self._restoring = False
+
+
 class Surroundings:
     """The caller's world, under what `env=` and the initializer set, over what imports set.
 
@@ -31,11 +115,7 @@ class Surroundings:
         self._fixed: dict[str, str | None] = {}
         self._defaults: dict[str, str] = {}
         self._fixed_directory: str | None = None
-        self._path_before: list[str] = []
-        self._path_after: list[str] = []
-        self._imports_path: list[str] = []
-        self._path: list[str] = []
-        self._modules = 0
+        self._path = _SearchPath()
         self._watching = False
         for name in ("chdir", "fchdir", "putenv", "unsetenv"):
             self._watch(name)
@@ -74,7 +154,6 @@ class Surroundings:
             return
         call = self.globals.load_initializer(initializer)
         environment, start = dict(os.environ), directory()
-        self._note_imports_path()
         path = list(sys.path)
         call()
         for name in environment.keys() | os.environ.keys():
@@ -82,25 +161,14 @@ class Surroundings:
                 fixed[name] = os.environ.get(name)
         if directory() != start:
             self._fixed_directory = directory()
-        added = self._path_before
-        for entry in sys.path:
-            if entry in path:
-                added = self._path_after
-            else:
-                added.append(entry)
+        self._path.keep_what_was_added(path)
         self._world = None
 
-    def _note_imports_path(self) -> None:
-        if self._path and len(sys.modules) != self._modules:
-            self._imports_path += [entry for entry in sys.path if entry not in self._path]
-
     def enter(self, world: int) -> None:
-        if world == self._world and sys.path == self._path:
-            self._modules = len(sys.modules)
+        if world == self._world and sys.path == self._path.wanted:
             return
         start, environment, path, destination = open_parcel(world)
         output.enter(world, *destination)
-        self._note_imports_path()
         self._watching = False
         try:
             wanted = self._defaults | environment | self._fixed
@@ -109,10 +177,7 @@ class Surroundings:
                     os.environ.pop(name, None)
                 elif os.environ.get(name) != value:
                     os.environ[name] = value
-            path = self._path_before + path + self._path_after + self._imports_path
-            self._path = list(dict.fromkeys(path))
-            sys.path[:] = self._path
-            self._modules = len(sys.modules)
+            self._path.follow(path)
             _forget_missing_paths()
             if start := self._fixed_directory or start:
                 os.chdir(start)
