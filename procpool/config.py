@@ -74,7 +74,7 @@ def _from_file(path: Path) -> dict[str, Any]:
     for key, value in (table or {}).items():
         if key not in _PARSERS:
             raise ValueError(f"{path}: unknown key {key!r}; {units.nearest(key.lower(), _PARSERS)}")
-        _check(key, value, f"{path}: bad {key}")
+        _check(key, value, key, f"{path}: ")
     return table or {}
 
 
@@ -92,17 +92,17 @@ def _from_variables() -> dict[str, Any]:
         try:
             found[key] = _json(text) if text.lstrip()[0] in "[{" else text.strip()
         except ValueError as error:
-            raise ValueError(f"bad {variable}: it is not JSON: {error}") from None
-        _check(key, found[key], f"bad {variable}")
+            raise ValueError(f"{variable} is not JSON: {error}") from None
+        _check(key, found[key], variable)
     return found
 
 
-def _check(key: str, value: object, where: str) -> None:
+def _check(key: str, value: object, name: str, where: str = "") -> None:
     try:
         if value is not None:
-            _PARSERS[key](value, key)
+            _PARSERS[key](value, name)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{where}: {error}") from None
+        raise ValueError(f"{where}{error}") from None
 
 
 def read_settings(

@@ -106,7 +106,10 @@ def _retry(value: object, name: str) -> Retry:
             raise ValueError(f"{name} has no {field!r}; {units.nearest(str(field), Retry.FIELDS)}")
     if "retries" not in value:
         raise ValueError(f"{name} needs 'retries', the number of further attempts")
-    return Retry(**value)
+    try:
+        return Retry(**value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in {name}, {error}") from None
 
 
 def _fallback(value: object, name: str) -> tuple[Callable[..., Any], ...]:

@@ -49,9 +49,9 @@ def test_an_argument_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch
             b"max_worker: 2",
             "a.yaml: unknown key 'max_worker'; did you mean 'max_workers'",
         ),
-        ("a.yaml", b"time_limit: soon", "a.yaml: bad time_limit: .*'soon'"),
-        ("a.yaml", b"retry: {retries: 1, backof: fixed}", "a.yaml: bad retry: .*mean 'backoff'"),
-        ("a.yaml", b"retry: {retries: 1, backoff: liner}", "a.yaml: bad retry: .*mean 'linear'"),
+        ("a.yaml", b"time_limit: soon", "a.yaml: time_limit must be .*'soon'"),
+        ("a.yaml", b"retry: {retries: 1, backof: fixed}", "a.yaml: retry has no .*mean 'backoff'"),
+        ("a.yaml", b"retry: {retries: 1, backoff: liner}", "a.yaml: in retry, .*mean 'linear'"),
         ("a.yaml", b"name: a\nname: b", "a.yaml: 'name' is given twice"),
         ("a.yaml", b"- 1", "a.yaml: expected names and values"),
         ("a.yaml", b"name: [", "(?s)a.yaml: .*line 1"),
@@ -64,6 +64,12 @@ def test_a_bad_file_gets_a_message(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=words):
         Pool.from_config(tmp_path / name)
+
+
+def test_a_bad_value_names_its_variable_once(monkeypatch):
+    monkeypatch.setenv("PROCPOOL_MAX_WORKERS", "many")
+    with pytest.raises(ValueError, match=r"^PROCPOOL_MAX_WORKERS must be a whole number, not 'm"):
+        Pool.from_config()
 
 
 def test_a_bad_variable_gets_a_message(monkeypatch):
