@@ -13,13 +13,16 @@ import threading
 import time
 import weakref
 from functools import partial
+from types import FrameType
 
 from procpool.errors import PoolClosed
+from procpool.lifecycle import waiting
 from procpool.lifecycle.registry import open_streams
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
 
 _STREAM_GRACE = 1.0  # after drain_timeout, for streams to yield what ended with it
+_PATIENCE = 0.5  # with a main thread that waits for input, once no job is left
 _MAIN_THREAD_GRACE = 0.25  # for it to take its SystemExit, before jobs are killed regardless
 
 _timeouts: weakref.WeakKeyDictionary[Supervisor, float] = weakref.WeakKeyDictionary()
@@ -29,6 +32,10 @@ current: Drain | None = None
 
 def _on_main_thread() -> bool:
     return _thread.get_ident() == threading.main_thread().ident
+
+
+def _signal_main_thread() -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 def enlist(supervisor: Supervisor, timeout: float) -> None:
@@ -77,6 +84,7 @@ class Drain:
     def __init__(self, busy: dict[Supervisor, float]) -> None:
         self.exit_is_owed = True  # the main thread has yet to get its SystemExit
         self.ends_the_program = self.expired = False
+        self.stuck_at: waiting.Place | None = None
         self._busy, self._began = busy, time.monotonic()
 
     def begin(self) -> None:
@@ -86,7 +94,7 @@ class Drain:
             if stream.supervisor in _timeouts:
                 stream.cut_short()
         longest = max(self._busy.values())
-        timed = longest < threading.TIMEOUT_MAX and threading.main_thread().is_alive()
+        timed = threading.main_thread().is_alive()
         for supervisor, timeout in self._busy.items():
             supervisor.post(partial(logger.info, "SIGTERM: draining for up to %g s", timeout))
             self._kill_jobs(supervisor, _MAIN_THREAD_GRACE if timed and timeout == longest else 0)
@@ -103,16 +111,28 @@ class Drain:
             self._kill_jobs(supervisor, 0)
 
     def _expire(self, deadline: float) -> None:
-        time.sleep(max(0, deadline - time.monotonic()))
+        self._watch_until(deadline)
         if open_streams():
             self.end_jobs()
-            time.sleep(_STREAM_GRACE)
+            self._watch_until(time.monotonic() + _STREAM_GRACE, _STREAM_GRACE / 8)
         if self.exit_is_owed and threading.main_thread().is_alive():
             # The handler ends the jobs, so a main thread that waits for one gets SystemExit first.
             self.expired = True
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            _signal_main_thread()
         else:
             self.end_jobs()
+
+    def _watch_until(self, deadline: float, patience: float = _PATIENCE) -> None:
+        before = None
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, patience))
+            place = waiting.for_input() if self.exit_is_owed else None
+            if place and any(supervisor.has_jobs() for supervisor in self._busy):
+                place = None
+            self.stuck_at = place if place == before else None
+            if self.stuck_at:
+                _signal_main_thread()
+            before = place
 
     def refusal(self) -> BaseException:
         if not _on_main_thread():
@@ -121,10 +141,11 @@ class Drain:
         return Drained(128 + signal.SIGTERM)
 
 
-def _on_sigterm(number: int, frame: object) -> None:
+def _on_sigterm(number: int, frame: FrameType | None) -> None:
     global _deciding
     if current:
-        if current.expired and current.exit_is_owed:
+        stuck = current.stuck_at and current.stuck_at == waiting.place_of(frame)
+        if current.exit_is_owed and (current.expired or stuck):
             error = current.refusal()
             current.end_jobs()
             raise error

@@ -13,9 +13,11 @@ from time import monotonic
 
 from procpool.errors import PoolClosed
 from procpool.lifecycle import drain, registry
+from procpool.supervisor import janitor
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.process import launching
 from procpool.wire import system
+from procpool.wire.interop import if_imported
 from procpool.wire.reloads import shell
 
 INTERRUPTED = "the program was interrupted"
@@ -24,7 +26,7 @@ _CALLBACK_GRACE = 1.0
 _KERNEL_GRACE = 1.0
 
 _exit_hooks: list[Callable[[], None]] = []
-_exiting = False
+_exiting = _interrupted = False
 
 
 @functools.cache
@@ -35,10 +37,11 @@ def install_hooks() -> None:
         before=launching.acquire, after_in_parent=launching.release, after_in_child=_after_fork
     )
     _renew_exit_hook()
-    try:
-        threading._register_atexit(_before_threads_are_joined)  # type: ignore[attr-defined]
-    except RuntimeError:
-        pass  # they are being joined already
+    # Not one of `threading`'s exit hooks: later ones run first, and ThreadPoolExecutor's blocks.
+    names = vars(threading)
+    names["_shutdown"] = functools.partial(_join_threads, names["_shutdown"])
+    if names["_SHUTTING_DOWN"]:
+        _notice_interrupts()
 
 
 def _renew_exit_hook() -> None:
@@ -94,25 +97,44 @@ def _ending_by_interrupt() -> bool:
     return not hasattr(sys, "ps1") and is_interrupt(getattr(sys, "last_value", None))
 
 
-def _before_threads_are_joined() -> None:
+def _join_threads(join_them: Callable[[], None]) -> None:
+    """The first step of the interpreter's exit."""
     if drain.current:
         drain.current.exit_is_owed = False
-    if _ending_by_interrupt():
+    if _ending_by_interrupt() and registry.running:
+        if type(sys.last_value) is KeyboardInterrupt:
+            _end_by(signal.SIGINT)  # Python forgets to, if an import from now on uses `eval`
         _abort_all()  # one of those threads may be waiting for a job
+    _notice_interrupts()
+    join_them()
+    if if_imported("multiprocessing", "parent_process", bool)():
+        _finish_all()  # a child of multiprocessing may go without running its exit hooks
+
+
+def _notice_interrupts() -> None:
+    """Ctrl-C ends only the present step of the exit. Python reports it here, and goes on."""
+    report = sys.unraisablehook
+
+    def notice(unraisable: sys.UnraisableHookArgs) -> None:
+        global _interrupted
+        _interrupted |= is_interrupt(unraisable.exc_value)
+        report(unraisable)
+
+    sys.unraisablehook = notice
 
 
 def _at_exit() -> None:
-    global _exiting
+    global _exiting, _interrupted
     _exiting = True
-    interrupted = _ending_by_interrupt()
     try:
-        if not interrupted:
+        if not (_interrupted or _ending_by_interrupt()):
             _finish_all()
     except KeyboardInterrupt:
-        interrupted = True
+        _interrupted = True
+    if _interrupted:
         _end_by(signal.SIGINT)
     _abort_all()
-    if drain.current and not interrupted:
+    if drain.current and not (_interrupted or _ending_by_interrupt()):
         # Python is about to drop its handlers, and a repeat must not stop it from flushing files.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if not drain.current.ends_the_program:
@@ -134,7 +156,8 @@ def _finish_all() -> None:
 
 def _end_by(number: int) -> None:
     """`sys` is torn down last, so files have been flushed by the time that it lets go of this."""
-    vars(sys)["_procpool_last_word"] = _LastWord(number)
+    if "_procpool_last_word" not in vars(sys):  # one that was replaced would speak too soon
+        vars(sys)["_procpool_last_word"] = _LastWord(number)
 
 
 class _LastWord:
@@ -155,4 +178,5 @@ def _after_fork() -> None:
     launching._at_fork_reinit()  # type: ignore[attr-defined]
     registry.forget_after_fork()
     drain.forget_after_fork()
+    janitor.forget_after_fork()
     system.forget_after_fork()

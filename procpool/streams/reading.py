@@ -58,7 +58,7 @@ class Reader:
         self.mode = STAR if star else ARGUMENTS if len(iterables) > 1 else ARGUMENT
         self.count = 0
         self.exhausted = False
-        self.error: Exception | None = None  # what the input raised, to follow the earlier results
+        self.error: BaseException | None = None  # the input's, to follow the earlier results
         self.weight = 0
         self.key_of: Callable[[object], object] | None = None
         self.total = _length(iterables)
@@ -120,7 +120,7 @@ class Reader:
                     break
             else:
                 self.exhausted = len(inputs) < expected
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a drain ends a wait for input with the second
             self.exhausted, self.error = True, error
         chunk.weight = size // max(len(inputs), 1)
         return chunk

@@ -21,12 +21,21 @@ if TYPE_CHECKING:
 _CENSUS_SHARE = 0.1  # of the result thread's time, at most
 
 
-def groups_in_session(leader: int) -> set[int]:
+def kill_sessions(leaders: set[int]) -> None:
+    """Until no more groups turn up, since a process may make one while the others are killed."""
+    groups, killed = leaders, set(leaders)
+    while groups:
+        kill_groups(groups)
+        groups = _groups_in(leaders) - killed
+        killed |= groups
+
+
+def _groups_in(sessions: set[int]) -> set[int]:
     groups = set()
     with suppress(OSError):  # /proc is missing, or no descriptor is left to read it with
         for pid in system.process_ids():
             try:
-                if os.getsid(pid) == leader:
+                if os.getsid(pid) in sessions:
                     groups.add(os.getpgid(pid))
             except OSError:
                 pass

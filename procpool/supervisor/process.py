@@ -6,7 +6,6 @@ import _socket
 import os
 import signal
 import subprocess
-import sys
 from _thread import RLock
 from collections import deque
 from contextlib import ExitStack, suppress
@@ -14,7 +13,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from procpool.supervisor import family
+from procpool.supervisor import family, interpreter, janitor
 from procpool.supervisor.routine import Setup
 from procpool.wire import system
 from procpool.wire.channel import Channel, frame
@@ -26,11 +25,7 @@ if TYPE_CHECKING:
     from procpool.supervisor.offer import Offer
     from procpool.wire.channel import Message
 
-_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_BOOTSTRAP = (
-    "import sys; sys.path.insert(0, sys.argv[1]); import procpool; del sys.path[0], sys, procpool;"
-    "__import__('procpool.worker.main').worker.main.main()"
-)
+_MAIN = "del sys; __import__('procpool.worker.main').worker.main.main()"
 
 # Held while descriptors are open that a forked child would not know to close. A fork waits for it.
 launching = RLock()
@@ -84,6 +79,7 @@ class WorkerProcess:
                 self.exit_descriptor = system.exit_descriptor(self._process)
                 failing.pop_all()
             ours.pop_all()
+        janitor.watch(self.pid)
 
     def send(self, message: Message, segment: Segment | None = None) -> None:
         """Never blocks. If the worker has died, its exit is what gets noticed."""
@@ -145,7 +141,9 @@ class WorkerProcess:
 
     def reap(self) -> int:
         """End it and all that is left in its session, and return its exit code."""
-        family.kill_groups({self.pid} | family.groups_in_session(self.pid))
+        family.kill_sessions({self.pid})
+        with launching:
+            janitor.forget(self.pid)  # while no other process can have the number
         return self._process.wait()
 
     def close(self) -> None:
@@ -171,17 +169,10 @@ class WorkerProcess:
 
 
 def _spawn(setup: Setup, descriptors: list[int]) -> subprocess.Popen[bytes]:
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     environment = setup.world.environment | setup.env
-    # The worker inherits the mask, and lifts it once its handlers are in place.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
-    try:
-        return subprocess.Popen(
-            [sys.executable, *flags, "-P", "-c", _BOOTSTRAP, _ROOT, *map(str, descriptors)],
-            env={name: value for name, value in environment.items() if value is not None},
-            stdin=subprocess.DEVNULL,
-            pass_fds=descriptors + setup.inherited,
-            start_new_session=True,  # out of reach of Ctrl-C, and one kill takes its children
-        )
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return interpreter.spawn(
+        [*interpreter.command(_MAIN), *map(str, descriptors)],
+        env={name: value for name, value in environment.items() if value is not None},
+        stdin=subprocess.DEVNULL,
+        pass_fds=descriptors + setup.inherited,
+    )

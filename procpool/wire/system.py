@@ -86,16 +86,17 @@ def arm_lifeline(read_end: int, group: int) -> None:
         fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def follow_lifeline(read_end: int) -> None:
-    """The worker's side of `arm_lifeline`, where the kernel cannot do it."""
+def reads_stdin(thread: int) -> bool:
+    """Whether a thread of this process is blocked in `read` on standard input."""
     if not LINUX:
-        import _thread
-
-        def follow() -> None:
-            os.read(read_end, 1)
-            os.killpg(0, SIGKILL)
-
-        _thread.start_new_thread(follow, ())
+        return False
+    try:
+        with open("/proc/thread-self/syscall") as ours:
+            read = ours.read().split()[0]  # that call's number, which differs between machines
+        with open(f"/proc/self/task/{thread}/syscall") as theirs:
+            return theirs.read().split()[:2] == [read, "0x0"]
+    except OSError:
+        return False
 
 
 def process_ids() -> list[int]:
@@ -124,7 +125,11 @@ def unique_memory(pid: int) -> int:
     import psutil
 
     try:
-        return int(psutil.Process(pid).memory_full_info().uss)
+        process = psutil.Process(pid)
+        try:
+            return int(process.memory_full_info().uss)
+        except psutil.AccessDenied:  # macOS keeps it from all but root
+            return int(process.memory_info().rss)
     except psutil.Error:
         return 0
 

@@ -10,7 +10,7 @@ from _socket import MSG_DONTWAIT
 from _thread import RLock
 from time import monotonic
 
-from procpool.wire import identity, parcels, system
+from procpool.wire import identity, parcels
 from procpool.wire.channel import BATCH, BROKEN, DONE, FORGET, PARCEL, READY, Channel, frame
 from procpool.wire.journal import Journal
 from procpool.worker import output
@@ -152,10 +152,9 @@ def _limit_wait_for_threads() -> None:
 
 
 def main() -> None:
-    pipe, journal, lifeline = descriptors = list(map(int, sys.argv[-3:]))
+    pipe, journal, _lifeline = descriptors = list(map(int, sys.argv[-3:]))
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    system.follow_lifeline(lifeline)
     for number in _SUPERVISORS_SIGNALS:
         _signal.signal(number, _carry_on)
         _signal.siginterrupt(number, False)

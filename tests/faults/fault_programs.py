@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import psutil
+import pytest
 from support import PATIENCE, Gate, eventually
 
 _HERE = Path(__file__).parent
@@ -28,6 +29,14 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def in_namespaces(*kinds):
+    """The prefix for a command, to run it in namespaces of its own."""
+    prefix = ["unshare", "--map-root-user", *kinds]
+    if subprocess.call(" ".join([*prefix, "true"]), shell=True, stderr=subprocess.DEVNULL):
+        pytest.skip("no namespaces here")
+    return prefix
 
 
 def _take_terminal():
@@ -86,6 +95,9 @@ class Program:
             self._signal_everyone(signal.SIGTERM)
         else:
             self.process.terminate()
+
+    def type(self, line):
+        os.write(self._keyboard, f"{line}\n".encode())
 
     def press_ctrl_c(self):
         os.write(self._keyboard, b"\x03")

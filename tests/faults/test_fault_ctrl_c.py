@@ -19,6 +19,10 @@ WAITS = {
         "job = pool.submit(announce_and_stick, GATE);"
         " threading.Thread(target=job.exception).start(); job.result()"
     ),
+    "a thread pool waits too": (
+        "job = pool.submit(announce_and_stick, GATE);"
+        " concurrent.futures.ThreadPoolExecutor().submit(job.exception); job.result()"
+    ),
 }
 
 
@@ -39,6 +43,30 @@ def test_it_ends_a_script_that_waits_at_its_end(launch):
     """)
     program.gate.started()
     program.expect("the end")
+    program.press_ctrl_c()
+    assert program.finish() == -signal.SIGINT
+
+
+STEPS_OF_EXIT = {
+    "a thread": "stick(); threading.Thread(target=linger).start()",
+    "a thread pool": "stick(); concurrent.futures.ThreadPoolExecutor().submit(linger)",
+    "an exit hook": "stick(); atexit.register(linger)",
+}
+
+
+@pytest.mark.parametrize("step", STEPS_OF_EXIT)
+def test_it_ends_a_script_whose_exit_waits_for_something_else(launch, step):
+    program = launch(f"""
+        import atexit, concurrent.futures
+        def stick():
+            procpool.submit(announce_and_stick, GATE)
+        def linger():
+            eventually(lambda: threading._SHUTTING_DOWN)
+            note(GATE / "started", 0)
+            time.sleep(300)
+        {STEPS_OF_EXIT[step]}
+    """)
+    program.gate.started(2)
     program.press_ctrl_c()
     assert program.finish() == -signal.SIGINT
 

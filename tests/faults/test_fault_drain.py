@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from fault_programs import in_namespaces
 from support import eventually, notes
 
 # Tests release their jobs only once the drain has begun, which the log tells them.
@@ -188,6 +189,43 @@ def test_at_the_timeout_a_stream_yields_what_finished_behind_a_stuck_job(launch)
     assert program.out == ["JobKilled", "1", "2"]
 
 
+def test_a_program_that_waits_for_a_line_ends_once_its_jobs_have(launch):
+    program = launch(f"""{LOG}
+        with procpool.Pool(1, drain_timeout=300) as pool:
+            for line in sys.stdin:
+                pool.submit(hold, GATE, line).add_done_callback(lambda job: print(job.result()))
+    """)
+    program.type("result")
+    assert status_after_drain(program) == 143
+    assert program.out == ["result", ""]
+
+
+@pytest.mark.parametrize("wait", ["sys.stdin.readline()", "threading.Event().wait()"])
+def test_a_stream_that_waits_for_its_input_yields_what_finished(launch, wait):
+    program = launch(f"""{LOG}
+        def inputs():
+            time.sleep(0.02)  # a slow input's items are sent as they come
+            yield "result"
+            note(GATE / "started", 0)
+            {wait}
+        with procpool.Pool(2, drain_timeout=300) as pool:
+            for value in pool.imap(lambda x: hold(GATE, x), inputs()):
+                print(value)
+    """)
+    assert status_after_drain(program, started=2) == 143
+    assert program.out == ["result"]
+
+
+def test_a_program_that_waits_for_anything_else_may_be_saving_its_results(launch):
+    program = launch(f"""{LOG}
+        with procpool.Pool(1, drain_timeout=300) as pool:
+            pool.submit(hold, GATE).result()
+            print(os.popen("sleep 1.2; echo saved").read(), end="")
+    """)
+    assert status_after_drain(program) == 143
+    assert program.out == ["saved"]
+
+
 @pytest.mark.parametrize(
     "ending",
     ["pass", "sys.exit(0)", "pool.shutdown()", "with suppress(SystemExit): pool.submit(abs, 1)"],
@@ -329,9 +367,7 @@ def test_under_uvicorn_the_server_does_the_draining(launch, made):
 
 def test_as_process_1_of_a_container(launch):
     """The kernel gives process 1 no signal for which it has no handler."""
-    prefix = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
-    if subprocess.call(" ".join([*prefix, "true"]), shell=True, stderr=subprocess.DEVNULL):
-        pytest.skip("no process namespaces here")
+    prefix = in_namespaces("--pid", "--fork", "--mount-proc")
     program = launch(f"{LOG}        procpool.submit(hold, GATE).result()", prefix=prefix)
     program.gate.started()
     [first] = psutil.Process(program.process.pid).children()

@@ -110,6 +110,32 @@ def test_sigkill_of_the_supervisor_ends_all_that_is_busy_in_c(launch, tmp_path, 
     assert not held & {f"/dev/shm/{name}" for name in set(os.listdir("/dev/shm")) - shared_memory}
 
 
+@pytest.mark.parametrize("path", [{}, {"_PROCPOOL_PLAIN_POSIX": "1"}], ids=["linux", "plain"])
+@pytest.mark.parametrize("how", PROGRAMS)
+def test_sigkill_of_the_supervisors_group_ends_the_programs_of_its_jobs(launch, how, path):
+    source = f"procpool.submit(start_program, GATE, {how!r}, stick_in_c).result()"
+    program = launch(source, env=path)
+    program.gate.started()
+    os.killpg(program.process.pid, signal.SIGKILL)
+    assert program.finish() == -signal.SIGKILL
+
+
+def test_a_killed_janitor_is_replaced_with_the_next_worker(launch):
+    program = launch("""
+        import psutil
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        pool = procpool.Pool(1)
+        pool.submit(start_program, GATE, "own group").result()
+        [janitor] = [each for each in psutil.Process().children() if "janitor" in each.cmdline()]
+        janitor.kill()
+        eventually(lambda: janitor.status() == psutil.STATUS_ZOMBIE)
+        pool.add_workers()
+        pool.start()
+        os._exit(7)
+    """)
+    assert program.finish() == 7
+
+
 def test_importing_changes_nothing_and_starts_nothing(tmp_path):
     done = run_script(
         tmp_path,

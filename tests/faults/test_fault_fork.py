@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from fault_programs import is_alive
-from support import eventually
+from support import eventually, notes
 
 QUIET = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}  # Python's own, about forking with threads
 
@@ -91,3 +91,17 @@ def test_multiprocessing_can_terminate_its_forked_children(launch):
         print(child.exitcode, job.result())
     """
     assert launch(source, env=QUIET).succeed() == ["-15 None"]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_child_of_multiprocessing_finishes_its_jobs(launch, method):
+    source = f"""
+        import multiprocessing
+        def child():
+            procpool.Pool(1, delay=0.05).submit(note, "ran", "job")
+        if __name__ == "__main__":
+            multiprocessing.get_context({method!r}).Process(target=child).start()
+    """
+    program = launch(source)
+    program.succeed()
+    assert notes(program.folder / "ran") == ["job"]
