@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from procpool import units
+from procpool.supervisor.cores import count_cores
+
+__all__ = ["PARSERS", "Settings", "count_cores"]
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -116,18 +119,4 @@ class Settings:
         """What the caller's environment wins over. The libraries all heed OMP_NUM_THREADS."""
         if self.threads_per_worker or "OMP_NUM_THREADS" in {*os.environ, *self.env}:
             return {}
-        threads = 1 if workers >= _schedulable_cores() else count_cores() // max(workers, 1)
-        return dict.fromkeys(_THREAD_VARIABLES, str(max(threads, 1)))
-
-
-def _schedulable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def count_cores() -> int:
-    """The cores that this process may use, by its affinity and its cgroup's quota."""
-    try:
-        from loky import cpu_count
-    except RuntimeError:  # it cannot be imported once the main thread has ended
-        return _schedulable_cores()
-    return int(cpu_count())
+        return dict.fromkeys(_THREAD_VARIABLES, str(max(count_cores() // max(workers, 1), 1)))

@@ -6,6 +6,7 @@ import dataclasses
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from time import monotonic
@@ -81,40 +82,53 @@ class Stats:
         return fields | {"worker_details": list(fields["worker_details"])}
 
 
-# psutil measures CPU since the last call on the same object.
-_processes: weakref.WeakKeyDictionary[Supervisor, dict[int, psutil.Process]] = (
-    weakref.WeakKeyDictionary()
-)
+class _Meter:
+    """CPU use since one pool's last snapshot."""
+
+    def __init__(self) -> None:
+        self._processes: dict[int, psutil.Process] = {}  # each remembers its last reading
+        self._busy = self._idle = 0.0
+
+    def workers(self, workers: list[tuple[int, int, bool]]) -> list[WorkerStats]:
+        processes, details = {}, []
+        for index, pid, busy in workers:
+            with suppress(psutil.Error):  # it has just gone
+                process = processes[pid] = self._processes.get(pid) or psutil.Process(pid)
+                use = process.cpu_percent(), process.memory_info().rss
+                details.append(WorkerStats(index, pid, busy, *use))
+        self._processes = processes
+        return details
+
+    def machine(self) -> MachineStats:
+        # Not `psutil.cpu_percent`: it measures from each thread's own last call, which it keeps
+        # for ever, and would disturb a program that calls it too.
+        times = psutil.cpu_times()._asdict()
+        idle = times.pop("idle") + times.pop("iowait", 0)
+        busy = sum(value for name, value in times.items() if not name.startswith("guest"))
+        worked, rested = max(busy - self._busy, 0), max(idle - self._idle, 0)
+        self._busy, self._idle = busy, idle
+        percent = round(100 * worked / (worked + rested), 1) if worked else 0.0
+        memory = psutil.virtual_memory()
+        return MachineStats(percent, memory.total, memory.available)
+
+
+_meters: weakref.WeakKeyDictionary[Supervisor, _Meter] = weakref.WeakKeyDictionary()
 
 
 def take_snapshot(supervisor: Supervisor) -> Stats:
-    counts, recent, workers = supervisor.ask(lambda: _count(supervisor), read_only=True) or (
-        {},
-        [],
-        [],
-    )
-    known = _processes.get(supervisor, {})
-    processes, details = {}, []
-    if hasattr(supervisor, "crew") and (measure := supervisor.crew.measure_elsewhere):
-        details, workers = measure(), []
-    for index, pid, busy in workers:
-        try:
-            process = processes[pid] = known.get(pid) or psutil.Process(pid)
-            details.append(
-                WorkerStats(index, pid, busy, process.cpu_percent(), process.memory_info().rss)
-            )
-        except psutil.Error:
-            pass  # it has just gone
-    _processes[supervisor] = processes
-    memory = psutil.virtual_memory()
+    answer = supervisor.ask(lambda: _count(supervisor), read_only=True)
+    assert answer is not None
+    counts, recent, workers = answer
+    meter = _meters.setdefault(supervisor, _Meter())
+    elsewhere = supervisor.crew.measure_elsewhere if hasattr(supervisor, "crew") else None
     return Stats(
         **counts,
         wait_time=Percentiles.of((max(wait, 0.0), count) for count, wait, _ in recent),
         run_time=Percentiles.of(
             (seconds, count / len(sample)) for count, _, sample in recent for seconds in sample
         ),
-        worker_details=tuple(details),
-        machine=MachineStats(psutil.cpu_percent(), memory.total, memory.available),
+        worker_details=tuple(elsewhere() if elsewhere else meter.workers(workers)),
+        machine=meter.machine(),
     )
 
 

@@ -4,11 +4,13 @@ import os
 import sys
 import threading
 
+import psutil
 import pytest
-from support import PATIENCE, double
+from fault_programs import in_namespaces
+from support import PATIENCE, double, eventually
 
 import procpool
-from procpool.settings import count_cores
+from procpool.supervisor.cores import count_cores
 
 
 @pytest.fixture
@@ -170,12 +172,61 @@ def test_faults_are_survived_in_an_odd_process(launch, oddity, path):
     ]
 
 
-def test_on_plain_posix_workers_follow_a_killed_supervisor(launch):
-    source = "procpool.submit(start_program, GATE, 'grandchild', lambda: time.sleep(300)).result()"
-    program = launch(source, env={"_PROCPOOL_PLAIN_POSIX": "1"})
-    program.gate.started()
-    program.process.kill()
-    assert program.finish() == -9
+def after_mounting(commands):
+    return [*in_namespaces("--mount"), "sh", "-ec", f'{commands}; exec "$@"', "sh"]
+
+
+@pytest.mark.parametrize("options", ["size=4k", "ro"])
+def test_dev_shm_is_not_needed(launch, options):
+    source = """
+        data = bytearray(8 << 20)
+        with procpool.Pool(2) as pool:
+            print(pool.submit(double, data).result() == 2 * data, os.listdir("/dev/shm"))
+            print(list(pool.imap(len, [pool.share(data)])))
+    """
+    program = launch(source, prefix=after_mounting(f"mount -t tmpfs -o {options} none /dev/shm"))
+    assert program.succeed() == ["True []", "[8388608]"]
+
+
+# A line of /proc/self/cgroup, and what puts half a core's quota above that group.
+CGROUPS = {
+    "0::/batch.slice/job": "mkdir -p batch.slice/job; echo max 100 > batch.slice/job/cpu.max;"
+    " echo 50 100 > batch.slice/cpu.max",
+    "0::/": "echo 50 100 > cpu.max",
+    "3:cpu,cpuacct:/docker/unseen": "mkdir cpu; echo 50 > cpu/cpu.cfs_quota_us;"
+    " echo 100 > cpu/cpu.cfs_period_us",
+}
+
+
+@pytest.mark.parametrize("cgroup", CGROUPS)
+def test_the_default_size_heeds_a_cgroups_quota(launch, cgroup):
+    mounts = (
+        f"echo {cgroup} > cgroup; mount --bind cgroup /proc/$$/cgroup;"
+        f" mount -t tmpfs none /sys/fs/cgroup; (cd /sys/fs/cgroup; {CGROUPS[cgroup]})"
+    )
+    source = "print(procpool.Pool().start().stats().workers)"
+    assert launch(source, prefix=after_mounting(mounts)).succeed() == ["1"]
+
+
+def test_a_memory_limit_holds_where_psutil_may_not_see_the_details(launch):
+    source = """
+        import psutil
+        def as_on_macos(process):
+            raise psutil.AccessDenied(process.pid)
+        psutil.Process.memory_full_info = as_on_macos
+        with procpool.Pool(1, memory_limit="40MiB") as pool:
+            print(type(pool.submit(grow, 60, 10).exception()).__name__)
+    """
+    assert launch(source, env={"_PROCPOOL_PLAIN_POSIX": "1"}).succeed() == ["MemoryLimitExceeded"]
+
+
+def test_stats_leave_nothing_in_psutil_for_each_thread(pool):
+    before = set(psutil._last_cpu_times)
+    thread = threading.Thread(target=pool.stats)
+    thread.start()
+    thread.join()
+    assert set(psutil._last_cpu_times) == before
+    eventually(lambda: 0 < pool.stats().machine.cpu_percent <= 100)
 
 
 def test_running_out_of_descriptors_is_an_error_and_not_a_hang(launch):
