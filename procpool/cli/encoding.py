@@ -6,18 +6,18 @@ import json
 import math
 import numbers
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
-
-from procpool.checkpoint.settings import FailureText
 
 # Starts the reason, in place of JSON. Raising would have the job retried, to the same end.
 UNWRITABLE = "!"
 
 _ENDLESS = "it has a dict key such as a tuple, contains itself, or is nested too deeply"
 _SHOWN_AS_TEXT = ("ipaddress", "zoneinfo")
+_PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def encode_value(value: object) -> str:
@@ -29,6 +29,8 @@ def encode_value(value: object) -> str:
     try:
         return _encode(value)
     except Exception as error:
+        from procpool.checkpoint.settings import FailureText  # It would slow each worker's start.
+
         reason = _ENDLESS if isinstance(error, RecursionError) else error
         return FailureText(f"{UNWRITABLE}the value cannot be written as JSON: {reason}")
 
@@ -48,7 +50,7 @@ def encode_all_shown(rows: list[object]) -> list[str]:
     """`encode_shown` of each, in one call where that gives the same."""
     try:
         text = _ENCODER.encode_lines(rows).decode()
-        if "null" not in text:
+        if "null" not in text or _surely_finite(rows):
             return text.split("\n")[:-1]
     except Exception:
         pass
@@ -62,6 +64,11 @@ def decode(text: str) -> Any:
         return json.loads(text)  # It alone takes lone surrogates.
 
 
+def unquoted(encoded: str) -> str:
+    """JSON, but a string stands for itself."""
+    return str(decode(encoded)) if encoded.startswith('"') else encoded
+
+
 def _encode(value: object) -> str:
     try:
         text = _ENCODER.encode(value).decode()
@@ -69,9 +76,17 @@ def _encode(value: object) -> str:
         # File names that are not UTF-8 hold lone surrogates, which only escapes can carry.
         return json.dumps(_name_non_finite(_to_builtins(value)), separators=(",", ":"))
     # msgspec writes NaN and the infinities as null, which would pass for None.
-    if "null" in text and value is not None:
+    if "null" in text and not _surely_finite(value):
         return _ENCODER.encode(_name_non_finite(_to_builtins(value))).decode()
     return text
+
+
+def _surely_finite(value: object) -> bool:
+    """MessagePack keeps a float's bits, so one search saves a walk through the value in Python."""
+    try:
+        return not _PACKED_NON_FINITE.search(_PACKER.encode(value))
+    except OverflowError:  # It has no integers beyond 64 bits.
+        return False
 
 
 def _to_builtins(value: object) -> Any:
@@ -119,3 +134,4 @@ def _simplify(value: Any) -> object:
 
 
 _ENCODER = msgspec.json.Encoder(enc_hook=_simplify)
+_PACKER = msgspec.msgpack.Encoder(enc_hook=_simplify)

@@ -49,7 +49,7 @@ class Relay:
                 if result.error is not None:
                     if isinstance(result.error, WorkerStartError):
                         raise result.error  # No fault of this row's, and the rest would follow.
-                    failure = Failure.of_job(result.error, result.traceback)
+                    failure = Failure.of_job(result.error)
                 elif value[0] == UNWRITABLE:
                     failure = Failure.of_value(value[1:])
                 else:

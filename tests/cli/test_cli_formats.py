@@ -8,6 +8,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
+from traceback import format_exception
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ import pytest
 
 from procpool.cli.encoding import UNWRITABLE, encode_shown, encode_value
 from procpool.cli.outputs.failure import Failure
-from procpool.cli.outputs.formats import CsvWriter
+from procpool.cli.outputs.spreadsheet import CsvWriter
 from procpool.cli.outputs.summary import Summary
 
 
@@ -42,6 +43,11 @@ class Fit:
         ([range(2), {3}, collections.Counter("aa")], [[0, 1], [3], {"a": 2}]),
         ((n for n in range(2)), [0, 1]),
         ([None, np.nan, np.array([np.inf, -np.inf])], [None, "NaN", ["Infinity", "-Infinity"]]),
+        ([None, 2**70, -np.nan], [None, 2**70, "NaN"]),
+        (
+            {"a": None, "b": Fit(None, -np.inf)},
+            {"a": None, "b": {"where": None, "score": "-Infinity"}},
+        ),
         (Path("caf\udce9"), "caf\udce9"),
     ],
 )
@@ -101,10 +107,30 @@ def test_csv_of_no_rows_or_only_failures_has_a_header():
     assert as_csv(["x"], ({"x": 1}, OOPS))[1] == ["1", "", "ValueError: oops"]
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "\xa0=1", "\uff1d1"]
+)
 def test_csv_formulas_stay_text(text):
     header, row = as_csv([text], ({text: text}, Path(text)))
     assert header[0] == row[0] == row[1] == "'" + text
+
+
+@pytest.mark.parametrize(
+    ("value", "cell"),
+    [(True, "true"), (False, "false"), (None, ""), ([1], "[1]"), ("=1", "'=1"), ("a", "a")],
+)
+def test_a_csv_cell_is_the_same_wherever_it_stands(value, cell):
+    assert as_csv(["input"], (value, value))[1] == [cell, cell, ""]
+    fields = {"a": 1, "b": value}
+    assert as_csv(["b", "a"], (fields, fields))[1] == [cell, "1", "1", cell, "", ""]
+
+
+@pytest.mark.parametrize("cause", [None, KeyError("first")])
+def test_a_failure_has_the_traceback_that_python_prints(cause):
+    with pytest.raises(ValueError, match="second") as raised:
+        raise ValueError("second") from cause
+    raised.value.add_note("a note")
+    assert Failure.of_job(raised.value).traceback == "".join(format_exception(raised.value))
 
 
 def test_csv_negative_numbers_stay_numbers():

@@ -8,7 +8,6 @@ import os
 import select
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 
 from procpool.cli.group import Refusal
 
@@ -29,8 +28,8 @@ class Feed:
         self._encoding = encoding
         self._bytes_read = self._blocks_read = 0
         self._fault: Refusal | None = None
-        decoder = codecs.getincrementaldecoder(encoding)()
-        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        self._decoder = codecs.getincrementaldecoder(encoding)()
+        self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
 
     def fill(self, patience: float | None = None) -> bool:
         """Read on. False if nothing came within `patience` seconds."""
@@ -93,14 +92,13 @@ class Feed:
         return None
 
     def _decode(self, data: bytes) -> None:
-        state = self._decoder.getstate()
+        """Line by line, so that those before a fault are kept."""
+        lines: list[str] = []
         try:
-            self.text += self._decoder.decode(data, self.ended)
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                self._decoder.setstate(state)
-                with suppress(UnicodeError):
-                    self.text += self._decoder.decode(data[: error.start - len(error.object)], True)
+            lines.extend(map(self._decoder.decode, io.BytesIO(data)))
+            lines.append(self._decoder.decode(b"", self.ended))
+        except UnicodeError:
+            self.text += self._newlines.decode("".join(lines), True)
             line = self.line + self.text.count("\n")
             self.break_off(
                 Refusal(
@@ -109,3 +107,5 @@ class Feed:
                     " as CSV."
                 )
             )
+        else:
+            self.text += self._newlines.decode("".join(lines), self.ended)

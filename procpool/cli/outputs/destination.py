@@ -63,9 +63,12 @@ class Destination:
         if not self._is_file:
             return
         for file in files:
-            with suppress(OSError, ValueError):
-                if os.path.samestat(os.stat(file), self._status):
-                    raise Refusal(f"{self._name} is also {role}: send the output somewhere else")
+            try:
+                status = os.stat(file)
+            except (OSError, ValueError):
+                continue
+            if os.path.samestat(status, self._status):
+                raise Refusal(f"{self._name} is also {role}: send the output somewhere else")
 
     def begin(self) -> None:
         """The run is under way, so what the file held may go."""
