@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
 
 from procpool.queue.database import Database, Transaction
-from procpool.queue.encoding import in_chunks
+from procpool.queue.encoding import LARGE, dumps_exactly, in_chunks
 from procpool.queue.records import JobId
 from procpool.queue.template import Template
 
@@ -34,6 +36,28 @@ _FIND_EQUAL = """
 """
 
 
+def encode(args: Iterable[object], kwargs: dict[str, object]) -> Call:
+    return dumps_exactly([*args], "args"), dumps_exactly(kwargs, "kwargs") if kwargs else "{}"
+
+
+def encode_each(iterables: Sequence[Iterable[Any]], star: bool) -> list[Call]:
+    calls: list[Call] = []
+    for args in zip(*iterables, strict=False):
+        try:
+            calls.append(encode(*_spread(args[0])) if star else encode(args, {}))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"item {len(calls)}: {error}") from None
+    return calls
+
+
+def _spread(item: Any) -> tuple[Iterable[object], dict[str, object]]:
+    if isinstance(item, Mapping):
+        return (), dict(item)
+    if isinstance(item, tuple | list):
+        return item, {}
+    raise TypeError(f"with star=True an item is a tuple or a mapping, not {type(item).__name__}")
+
+
 def add_one(tx: Database | Transaction, template: Template, call: Call) -> JobId:
     unique_key = template.unique_key(*call) if template.unique else None
     columns = _shared_columns(template)
@@ -51,12 +75,14 @@ def add_one(tx: Database | Transaction, template: Template, call: Call) -> JobId
 
 
 def add_many(tx: Transaction, template: Template, calls: Sequence[Call]) -> list[JobId]:
-    if template.unique:
-        return [add_one(tx, template, call) for call in calls]
     ids: list[JobId] = []
-    for chunk in in_chunks([{"a": args, "k": kwargs} for args, kwargs in calls]):
-        added = tx.run(_ADD_MANY, **_shared_columns(template), unique_key=None, calls=chunk)
-        ids += sorted(number for (number,) in added)
+    for is_large, group in groupby(calls, lambda call: len(call[0]) + len(call[1]) > LARGE):
+        if is_large or template.unique:
+            ids += [add_one(tx, template, call) for call in group]
+            continue
+        for chunk in in_chunks([{"a": args, "k": kwargs} for args, kwargs in group]):
+            added = tx.run(_ADD_MANY, **_shared_columns(template), unique_key=None, calls=chunk)
+            ids += sorted(number for (number,) in added)
     return ids
 
 

@@ -11,13 +11,19 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from procpool.queue.errors import DatabaseError
 
 Row = tuple[Any, ...]
+
+Bell = tuple[int, Callable[[], object]]
+"""A descriptor that is readable after a ring, and what to call then to silence it."""
+
+RING_GAP = 0.005
+"""A ring this soon after another may be left out: whoever heard the first will look again."""
 
 
 class Database(ABC):
@@ -27,6 +33,8 @@ class Database(ABC):
     """The path or URL, without its password."""
 
     driver_error: type[Exception]
+
+    serves_one_machine = False
 
     def __init__(self) -> None:
         # By process: a forked child must neither use its parent's connections nor close them.
@@ -106,6 +114,14 @@ class Database(ABC):
     @abstractmethod
     def prepare(self) -> None:
         """Make the lasting settings that the queue relies on."""
+
+    @abstractmethod
+    def ring(self) -> None:
+        """Tell idle runners to look for work. It never fails, since they look anyway in the end."""
+
+    @abstractmethod
+    def bell(self) -> AbstractContextManager[Bell]:
+        """Listen for rings. Raises `OSError` or `DatabaseError`, as may silencing the bell."""
 
     @abstractmethod
     def _connect(self) -> Any: ...

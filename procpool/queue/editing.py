@@ -22,15 +22,17 @@ def cancel(database: Database, id: JobId) -> bool:
     while (job := get_job(database, id)).state in ("waiting", "delayed"):
         with database.transaction() as tx:
             tx.lock_order()
-            if tx.run(
+            cancelled = tx.run(
                 f"""
                 UPDATE procpool_jobs SET state = 'cancelled', waits_for = NULL, finished_at = now()
                 WHERE {where} AND state = 'waiting' AND held_by IS NULL RETURNING id
                 """,
                 **params,
-            ):
-                lines.advance(tx, [job.key])
-                return True
+            )
+            lines.advance(tx, [job.key])
+        if cancelled:
+            database.ring()  # It may have held up its key.
+            return True
         # A runner has taken it ahead of need, and will start it or hand it back in a moment.
         if time.monotonic() > deadline:
             break
@@ -43,7 +45,9 @@ def retry_failed(database: Database, which: Filter, limit: int | None) -> int:
         UPDATE procpool_jobs SET state = 'waiting', waits_for = 'time', run_at = now(),
             finished_at = NULL, attempts = 0, fallbacks = 0, interruptions = 0
     """
-    return _change_finished(database, change, "failed", which, 0.0, limit)
+    if count := _change_finished(database, change, "failed", which, 0.0, limit):
+        database.ring()
+    return count
 
 
 def delete(

@@ -14,10 +14,14 @@ from procpool import units
 
 MAX_DEPTH = 100
 MAX_SIZE = 64 << 20
+LARGE = 8000
+"""JSON longer than this goes as a parameter of its own, not quoted inside a chunk of rows."""
+
 _ROWS_A_CHUNK = 2000
 _EXACT = frozenset({str, int, bool, type(None)})
-# An integer of about this many digits can be written, and then not read back.
-_LONG_NUMBER = b"0" * 4300
+# An integer of about 4,300 digits can be written, and then not read back. Looking at every 50th
+# byte finds any such run.
+_LONG_NUMBER = b"0" * (4300 // 50 - 1)
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 loads = msgspec.json.decode
@@ -34,7 +38,7 @@ def dumps_exactly(value: object, name: str) -> str:
         raise kind(f"{name}{path:.80} cannot be stored as JSON: {reason}")
     try:
         encoded = msgspec.json.encode(value)
-        if len(encoded) > len(_LONG_NUMBER) and _LONG_NUMBER in encoded.translate(_DIGITS_AS_ZERO):
+        if len(encoded) > 4300 and _LONG_NUMBER in encoded[::50].translate(_DIGITS_AS_ZERO):
             loads(encoded)
     except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"{name} cannot be stored as JSON: {error}") from None

@@ -40,7 +40,7 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 class Flight:
-    """Used by one thread, but for `abort`."""
+    """Used by one thread, but for `abort` and `wake`."""
 
     def __init__(self, pool: Pool, workers: int) -> None:
         self.failure: Exception | None = None
@@ -50,7 +50,7 @@ class Flight:
         self._last_finish = 0.0
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
-        self._done: SimpleQueue[tuple[JobResult, float]] = SimpleQueue()
+        self._done: SimpleQueue[tuple[JobResult, float] | None] = SimpleQueue()
         self._submitter = functools.lru_cache(256)(self._make_submitter)
 
     @contextmanager
@@ -71,6 +71,10 @@ class Flight:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    @property
+    def has_free_worker(self) -> bool:
+        return len(self) < self._workers
 
     def ids(self) -> set[int]:
         return {entry.claim.id for entry in self._entries.values()}
@@ -105,13 +109,21 @@ class Flight:
         while True:
             wait = 0.0 if len(gathered) >= max(enough, 1) else deadline - time.monotonic()
             try:
-                result, ended = self._done.get(timeout=max(wait, 0.0))
+                news = self._done.get(timeout=max(wait, 0.0))
             except Empty:
                 break
+            if news is None:
+                deadline = 0.0 if self.has_free_worker else deadline
+                continue
+            result, ended = news
             if entry := self._entries.pop(result.id, None):  # Or it is from an earlier shift.
                 gathered.append(self._outcome(entry, result, ended))
         self._adapt([run for each in gathered if (run := each.change.duration) is not None])
         return gathered
+
+    def wake(self) -> None:
+        """End the wait in `gather`, if a worker could use a new job."""
+        self._done.put(None)
 
     def review(self) -> list[Claim]:
         """Cancel jobs taken ahead that are still waiting, and return those seen to be running."""

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from procpool.queue import lines
+from procpool.queue import lines, linux
 from procpool.queue.database import Database, Transaction
 from procpool.queue.encoding import dumps
 from procpool.queue.errors import DatabaseError
@@ -33,7 +33,7 @@ class Lease:
     """Renewed by a thread of its own. `on_lapse` is called, from another, while it is overdue."""
 
     def __init__(self, database: Database, seconds: float, on_lapse: Callable[[], None]) -> None:
-        self.id = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}"
+        self.id = f"{socket.gethostname()}:{os.getpid()}:{os.urandom(3).hex()}{_namespace()}"
         self.seconds = seconds
         # A stopped runner's locks must go before the leases of those who wait for them do.
         self.stall_limit = min(max(seconds / 3, 0.2), 10.0)
@@ -138,6 +138,30 @@ def take_back_expired(database: Database, own: Lease) -> None:
             own=own.id,
         ):
             _take_back(tx, runner)
+    database.ring()
+
+
+def expire_the_dead(database: Database) -> None:
+    """End the leases of this machine's runners that are gone. Their workers died with them."""
+    if not (database.serves_one_machine and (namespace := _namespace())):
+        return
+    sql = "SELECT id, pid FROM procpool_runners WHERE host = :host AND held_until > now()"
+    for id, pid in database.run(sql, host=socket.gethostname()):
+        if id.endswith(namespace) and _is_gone(pid):
+            database.run("UPDATE procpool_runners SET held_until = seen_at WHERE id = :id", id=id)
+
+
+def _is_gone(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:  # Another user's process gives PermissionError.
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _namespace() -> str:
+    """The end of a runner's id: containers may share a host's name, and not its process ids."""
+    return f"@{namespace}" if (namespace := linux.pid_namespace()) else ""
 
 
 def _take_back(tx: Transaction, runner: str) -> None:

@@ -29,6 +29,8 @@ def release_due(database: Database, stall_limit: float) -> None:
             """
         )
         advance(tx, (key for (key,) in released))
+    if released:
+        database.ring()
 
 
 def advance(tx: Transaction, keys: Iterable[str | None]) -> None:

@@ -15,7 +15,7 @@ from procpool.queue import lines, rates
 from procpool.queue.call import Named
 from procpool.queue.claiming import Claim
 from procpool.queue.database import Transaction
-from procpool.queue.encoding import dumps, in_chunks, loads, storable
+from procpool.queue.encoding import LARGE, dumps, in_chunks, loads, storable
 from procpool.queue.lease import Lease
 from procpool.queue.template import LAST_TIME
 from procpool.wire.pickling import summarise
@@ -25,7 +25,8 @@ ERRORS_KEPT = 10
 _RECORD = """
     UPDATE procpool_jobs AS job SET
         state = o.state, waits_for = o.waits_for, attempts = o.attempts, fallbacks = o.fallbacks,
-        held_by = NULL, held_until = NULL, duration = o.duration, result = o.result::json,
+        held_by = NULL, held_until = NULL, duration = o.duration,
+        result = coalesce(o.result, :result)::json,
         started_at = now() + (o.started - :clock) * interval '1 second',
         run_at = coalesce(now() + (o.due - :clock) * interval '1 second', job.run_at),
         finished_at = CASE WHEN o.waits_for IS NULL THEN now() END,
@@ -67,6 +68,10 @@ class Outcome(msgspec.Struct):
     change: Change
     error: BaseException | None = None
     worker_pid: int | None = None
+
+    @property
+    def may_make_work(self) -> bool:
+        return self.change.state == "waiting" or self.claim.key is not None
 
 
 @functools.lru_cache(256)
@@ -120,12 +125,22 @@ def record(tx: Transaction, lease: Lease, outcomes: Sequence[Outcome]) -> None:
     rated = [outcome.claim for outcome in outcomes if outcome.claim.rate]
     if keys or rated:
         tx.lock_order()
-    ids = [outcome.claim.id for outcome in outcomes]
-    for rows in in_chunks([outcome.change for outcome in outcomes]):
-        tx.run(_RECORD, rows=rows, ids=ids, runner=lease.id, clock=time.monotonic())
+    small = []
+    for outcome in outcomes:
+        if len(result := outcome.change.result or "") > LARGE:
+            _write(tx, lease, [msgspec.structs.replace(outcome.change, result=None)], result)
+        else:
+            small.append(outcome.change)
+    _write(tx, lease, small, None)
     for claim in rated:
         rates.correct_start(tx, claim.id, claim.rate)
     lines.advance(tx, keys)
+
+
+def _write(tx: Transaction, lease: Lease, changes: Sequence[Change], result: str | None) -> None:
+    ids = [change.id for change in changes]
+    for rows in in_chunks(changes):
+        tx.run(_RECORD, rows=rows, result=result, ids=ids, runner=lease.id, clock=time.monotonic())
 
 
 def hand_back_others(tx: Transaction, lease: Lease, known: Collection[int]) -> None:

@@ -50,6 +50,7 @@ def save(
         kwargs=call[1],
         job=dumps(template),
     )
+    database.ring()
     return next(schedule for schedule in list_all(database) if schedule.name == name)
 
 

@@ -31,7 +31,7 @@ _ORDERS: dict[str | None, str] = {
     **dict.fromkeys(FINAL_STATES, "finished_at DESC, id DESC"),
 }
 _FIELDS = (*JobRecord.__struct_fields__, "label", "rate")
-_COLUMNS = ", ".join(_FIELDS)
+_COLUMNS = ", ".join(["run_at > now()", *_FIELDS])
 _PERIODS_A_QUERY = 100
 
 
@@ -84,7 +84,7 @@ def list_jobs(
     )
     rows = database.run(
         f"""
-        SELECT run_at > now(), {_COLUMNS} FROM procpool_jobs WHERE id = ANY(ARRAY(
+        SELECT {_COLUMNS} FROM procpool_jobs WHERE id = ANY(ARRAY(
             SELECT id FROM ({candidates}) AS candidates ORDER BY {order} LIMIT :limit OFFSET :offset
         )) ORDER BY {order}
         """,
@@ -96,11 +96,15 @@ def list_jobs(
 
 
 def get_job(database: Database, id: JobId) -> JobRecord:
+    return _job_record(get_row(database, id, _COLUMNS))
+
+
+def get_row(database: Database, id: JobId, columns: str) -> Row:
     where, params = Filter(id=id).where()
-    sql = f"SELECT run_at > now(), {_COLUMNS} FROM procpool_jobs WHERE {where}"
+    sql = f"SELECT {columns} FROM procpool_jobs WHERE {where}"
     if id is None or not (rows := database.run(sql, **params)):
         raise UnknownJob(f"there is no job {id!r} in {database.location}")
-    return _job_record(rows[0])
+    return rows[0]
 
 
 def _job_record(row: Row) -> JobRecord:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,22 +16,18 @@ from procpool.queue.claiming import Claim
 from procpool.queue.database import Database
 from procpool.queue.errors import DatabaseError, DatabaseUnavailable
 from procpool.queue.flight import Flight
-from procpool.queue.lease import Lease, LeaseLost, take_back_expired
+from procpool.queue.lease import Lease, LeaseLost, expire_the_dead, take_back_expired
 from procpool.queue.outcomes import Outcome
+from procpool.queue.pacing import Pace
+from procpool.queue.timers import what_is_due
 
 if TYPE_CHECKING:
     from procpool import Pool
 
 log = logging.getLogger("procpool.queue")
 
-POLL = 0.025
 RECONNECT = 0.2
-
-_WHAT_IS_DUE = """
-    SELECT EXISTS (SELECT 1 FROM procpool_runners WHERE held_until < now()),
-        EXISTS (SELECT 1 FROM procpool_schedules WHERE next_at <= now()),
-        EXISTS (SELECT 1 FROM procpool_jobs WHERE waits_for = 'time' AND run_at <= now())
-"""
+ROLL_CALL = 2.0
 
 
 class Orders(msgspec.Struct, frozen=True):
@@ -51,17 +48,20 @@ class Shift:
         self._orders = orders
         self._flight = Flight(pool, orders.workers)
         self._lease = Lease(database, orders.lease, self._on_lapse)
+        self._pace = Pace(database, self._flight.wake)
         # Kept until their commit is confirmed.
         self._ended: list[Outcome] = []
         self._seen_running: list[Claim] = []
         self._loner: Claim | None = None  # Held, and waiting for the other jobs to end.
         self._cut_off = self._stopping = False
-        self._spare_others_until = 0.0
+        self._spare_others_until = self._next_roll_call = 0.0
         self._lease.acquire(orders.workers, orders.queues)
 
     def run(self) -> None:
         """Work until told to stop, or in a burst until nothing is left. Raises `LeaseLost`."""
-        with self._lease.kept(), self._flight.listening():
+        # A burst polls: it also waits for other runners' jobs, whose ends ring no bell.
+        bell = nullcontext() if self._orders.burst else self._pace.listening()
+        with self._lease.kept(), self._flight.listening(), bell:
             log.info("runner %s is at work on %s", self._lease.id, self._database.location)
             try:
                 while (pause := self._step()) is not None:
@@ -75,6 +75,8 @@ class Shift:
                     outcomes.record(tx, self._lease, self._ended)
                     outcomes.hand_back_others(tx, self._lease, ())
                     self._lease.give_up(tx)
+                if self._ended:
+                    self._database.ring()
 
     def _step(self) -> float | None:
         """Returns the longest wait before the next step, or None if the shift is over."""
@@ -88,8 +90,7 @@ class Shift:
         try:
             if self._cut_off or self._lease.has_lapsed:
                 self._recover()
-            if not stopping:
-                self._do_what_is_due()
+            next_due = math.inf if stopping else self._do_what_is_due()
             recorded = self._exchange(stopping)
             if not (self._flight or self._ended or recorded) and (
                 stopping or (orders.burst and claiming.is_exhausted(self._database, orders.queues))
@@ -104,7 +105,9 @@ class Shift:
         if orders.report:
             for outcome in recorded:
                 orders.report(outcome)
-        return 0.0 if self._ended or (recorded and not self._flight) else POLL
+        if self._ended or (recorded and not self._flight):
+            return 0.0
+        return self._pace.pause(next_due, self._flight.has_free_worker)
 
     def _exchange(self, stopping: bool) -> list[Outcome]:
         """In one transaction, record what has happened and take more. Returns what it recorded."""
@@ -128,17 +131,27 @@ class Shift:
             claiming.mark_running(tx, self._lease, claims[:free])
         recorded, self._seen_running, self._loner = self._ended, [], loner
         self._ended = flight.launch(claims, free, self._lease.end)
+        if claims or recorded:
+            self._pace.stir()
+        if any(outcome.may_make_work for outcome in recorded):
+            self._database.ring()
         return recorded
 
-    def _do_what_is_due(self) -> None:
-        [(leases, schedules, jobs)] = self._database.run(_WHAT_IS_DUE)
-        if leases and time.monotonic() > self._spare_others_until:
+    def _do_what_is_due(self) -> float:
+        """Returns when more will be."""
+        if time.monotonic() > self._next_roll_call:
+            self._next_roll_call = time.monotonic() + ROLL_CALL
+            expire_the_dead(self._database)
+        due = what_is_due(self._database)
+        if due.leases and time.monotonic() > self._spare_others_until:
             take_back_expired(self._database, self._lease)
-        if schedules:
+        if due.schedules:
             for chore, keywords in periodic.fire_due(self._database, self._lease.stall_limit):
                 self._orders.do_chore(chore, **keywords)
-        if jobs or schedules:
+            self._database.ring()
+        if due.jobs or due.schedules:
             lines.release_due(self._database, self._lease.stall_limit)
+        return due.next_at
 
     def _recover(self) -> None:
         self._lease.renew()

@@ -7,10 +7,12 @@ import os
 import re
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from procpool.queue import forking
-from procpool.queue.database import Database, Row, Transaction
+from procpool.queue import forking, linux
+from procpool.queue.database import Bell, Database, Row, Transaction
 from procpool.queue.encoding import dumps
 from procpool.queue.errors import DatabaseError, DatabaseUnavailable
 
@@ -45,6 +47,7 @@ _TYPES = {
 
 class SQLite(Database):
     driver_error = sqlite3.Error
+    serves_one_machine = True
 
     def __init__(self, path: str) -> None:
         if sqlite3.sqlite_version_info < OLDEST:
@@ -77,9 +80,22 @@ class SQLite(Database):
         tx.run("UPDATE procpool_schema SET version = version WHERE FALSE")
         return tx
 
+    def ring(self) -> None:
+        try:
+            os.utime(self.location)  # By name: closing a descriptor would drop SQLite's locks.
+        except OSError:
+            pass
+
+    @contextmanager
+    def bell(self) -> Iterator[Bell]:
+        with linux.touches(self.location) as descriptor:
+            yield descriptor, lambda: os.read(descriptor, 4096)
+
     def _connect(self) -> sqlite3.Connection:
         # SQLite's own wait for a lock grows to 100 ms a try and ignores Ctrl-C, so keep it short.
-        connection = forking.connect(self, timeout=0.01, isolation_level=None, check_same_thread=False)
+        connection = forking.connect(
+            self, timeout=0.01, isolation_level=None, check_same_thread=False
+        )
         try:
             for setting in _SETTINGS:
                 self._execute(connection, setting, {})

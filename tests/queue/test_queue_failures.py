@@ -15,6 +15,7 @@ from support import eventually
 
 from procpool.queue import DatabaseUnavailable, JobFailed, call
 from procpool.queue.database import Database
+from procpool.wire import system
 
 only_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
 
@@ -68,6 +69,27 @@ def test_a_dead_runners_jobs_return_and_only_started_ones_use_an_attempt(
     queue.work(2, burst=True)
     assert counted(queue) == {"succeeded": 400}
     assert sum(queue.job(id).attempts - 1 for id in ids[200:]) <= 2
+
+
+@pytest.mark.skipif(not system.LINUX, reason="only Linux tells whose process ids are whose")
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_a_killed_runner_of_this_machine_is_not_waited_for(queue, sql, start_runner, log, gate):
+    id = queue.enqueue(jobs.wait_for_gate, log, gate)
+    runner = start_runner("-j", 1, "--lease", "1h")
+    eventually(lambda: lines(log))
+    queue.work(1, queues="other", burst=True)
+    assert queue.job(id).state == "running"
+    # The same host and process id, in another container.
+    sql(
+        "INSERT INTO procpool_runners SELECT 'elsewhere@1', host, pid, workers, queues, started_at,"
+        " seen_at, held_until FROM procpool_runners"
+    )
+    runner.kill()
+    runner.wait()
+    Path(gate).touch()
+    queue.work(1, burst=True)
+    assert (queue.job(id).state, queue.job(id).interruptions) == ("succeeded", 1)
+    assert [each.id for each in queue.runners()] == ["elsewhere@1"]
 
 
 def test_a_runner_that_lost_its_lease_kills_the_job_and_records_nothing(

@@ -54,6 +54,14 @@ def test_a_burst_runs_what_is_due_and_stores_the_values(queue):
     assert not queue.cancel(job.id)
 
 
+def test_large_and_small_values_keep_their_places(queue):
+    texts = [f'{n} é\0"\n' * (5000 if n % 5 < 2 else 1) for n in range(40)]
+    ids = queue.enqueue_many("builtins:str.upper", texts)
+    queue.work(2, burst=True)
+    assert ids == sorted(ids)
+    assert [queue.result(id) for id in ids] == [text.upper() for text in texts]
+
+
 def test_a_failure_keeps_its_error_and_traceback_and_costs_no_other_job(queue):
     failing = {
         "ValueError: why": queue.enqueue(jobs.fail, "why"),
@@ -325,8 +333,9 @@ def test_history_puts_each_job_in_its_own_period(queue, sql):
 
 
 def test_an_integer_too_long_to_read_back_is_never_stored(queue):
-    with pytest.raises(ValueError, match="args cannot be stored as JSON"):
-        queue.enqueue(jobs.add, -(10**4299))
+    for offset in range(60):
+        with pytest.raises(ValueError, match="args cannot be stored as JSON"):
+            queue.enqueue(jobs.add, "x" * offset, -(10**4299))
     huge = queue.enqueue(jobs.evaluate, "__import__('sys').set_int_max_str_digits(0) or 7**9000")
     digits = queue.enqueue(jobs.add, "7" * 9000, "7")
     reported = []

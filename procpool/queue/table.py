@@ -1,0 +1,125 @@
+"""`Table`: the half of `Queue` that looks at stored jobs and changes them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection
+from typing import Any, Self
+
+from procpool import units
+from procpool.queue import editing, reading, results
+from procpool.queue.reading import Filter
+from procpool.queue.records import JobId, JobRecord, Period, RunnerRecord
+from procpool.queue.schema import open_database
+
+
+class Table:
+    def __init__(self, path_or_url: str | os.PathLike[str], *, create: bool = True) -> None:
+        self._database = open_database(path_or_url, create)
+
+    @property
+    def location(self) -> str:
+        """The path or the URL, without its password."""
+        return self._database.location
+
+    def result(self, id: JobId, timeout: object = None) -> Any:
+        """Wait for the job's value. Raises `JobFailed`, `CancelledError` or `TimeoutError`."""
+        limit = math.inf if timeout is None else units.parse_duration(timeout, "timeout")
+        return results.wait_for(self._database, id, limit)
+
+    def cancel(self, id: JobId) -> bool:
+        """Cancel a job that is not running or finished. True means that it will not start."""
+        return editing.cancel(self._database, id)
+
+    def job(self, id: JobId) -> JobRecord:
+        """One job in full. Raises `UnknownJob`."""
+        return reading.get_job(self._database, id)
+
+    def jobs(
+        self,
+        state: str | None = None,
+        *,
+        queue: str | None = None,
+        function: str | None = None,
+        limit: int = 100,
+        offset: int = 0,
+    ) -> list[JobRecord]:
+        """Newest first, but waiting, delayed and running jobs in the order that they start."""
+        return reading.list_jobs(self._database, state, Filter(queue, function), limit, offset)
+
+    def counts(self, *, queue: str | None = None, function: str | None = None) -> dict[str, int]:
+        """The number of jobs in each of `STATES`."""
+        return reading.count_jobs(self._database, Filter(queue, function))
+
+    def runners(self) -> list[RunnerRecord]:
+        return reading.list_runners(self._database)
+
+    def history(
+        self,
+        span: object = "1h",
+        periods: int = 60,
+        *,
+        queue: str | None = None,
+        function: str | None = None,
+    ) -> list[Period]:
+        """What finished in the last `span`, in equal periods, oldest first. The last is open."""
+        if not (seconds := units.parse_duration(span, "span")):
+            raise ValueError("span must be greater than 0")
+        periods = units.parse_int(periods, "periods", 1)
+        return reading.history(self._database, Filter(queue, function), seconds, periods)
+
+    def now(self) -> float:
+        """The database's clock, as a Unix time."""
+        return reading.read_clock(self._database)
+
+    def retry_failed(
+        self,
+        id: JobId | None = None,
+        *,
+        queue: str | None = None,
+        function: str | None = None,
+        limit: int | None = None,
+    ) -> int:
+        """Put failed jobs back with all their attempts, and return how many."""
+        return editing.retry_failed(self._database, Filter(queue, function, id), limit)
+
+    def clear_failed(
+        self,
+        id: JobId | None = None,
+        *,
+        queue: str | None = None,
+        function: str | None = None,
+        limit: int | None = None,
+    ) -> int:
+        """Delete failed jobs, and return how many."""
+        return editing.delete(self._database, ["failed"], Filter(queue, function, id), 0, limit)
+
+    def prune(
+        self,
+        older_than: object = "7d",
+        *,
+        states: str | Collection[str] = ("succeeded", "cancelled"),
+        queue: str | None = None,
+        function: str | None = None,
+        limit: int | None = None,
+    ) -> int:
+        """Delete jobs that ended at least this long ago, and return how many."""
+        age = units.parse_duration(older_than, "older_than")
+        states = [states] if isinstance(states, str) else states
+        return editing.delete(self._database, states, Filter(queue, function), age, limit)
+
+    def close(self) -> None:
+        """Close the connections. Using the queue again opens new ones."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _do_chore(self, chore: str, /, *args: object, **keywords: object) -> None:
+        if args:
+            raise TypeError(f"{chore} takes keywords only")
+        getattr(self, chore.replace("-", "_"))(**keywords)
