@@ -7,7 +7,8 @@ import os
 import click
 
 from procpool.cli.group import Refusal
-from procpool.cli.queue.common import answer, json_flag, with_queue
+from procpool.cli.queue.flags import json_flag, with_queue
+from procpool.cli.queue.output import answer
 from procpool.queue import Queue
 from procpool.web import serve
 

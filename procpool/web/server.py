@@ -6,21 +6,19 @@ import asyncio
 import re
 import secrets
 import socket
-import sys
 import threading
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from procpool import units
 from procpool.pool import Pool
+from procpool.queue import Queue
 from procpool.web.app import make_app
 from procpool.web.pool_subject import PoolSubject
+from procpool.web.queue_subject import QueueSubject
 from procpool.web.subject import Subject
-
-if TYPE_CHECKING:
-    from procpool.queue import Queue
 
 
 def serve(pool: Pool | Queue, /, *, port: int = 0, token: str | None = None) -> Dashboard:
@@ -104,9 +102,6 @@ class _Unlogged(H11Protocol):
 def _subject_of(shown: Pool | Queue) -> Subject:
     if isinstance(shown, Pool):
         return PoolSubject(shown)
-    # The queue is another extra, which may not be installed.
-    if not ((queues := sys.modules.get("procpool.queue")) and isinstance(shown, queues.Queue)):
-        raise TypeError(f"serve needs a Pool or a Queue, not {type(shown).__name__}")
-    from procpool.web.queue_subject import QueueSubject
-
-    return QueueSubject(shown)
+    if isinstance(shown, Queue):
+        return QueueSubject(shown)
+    raise TypeError(f"serve needs a Pool or a Queue, not {type(shown).__name__}")

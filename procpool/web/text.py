@@ -5,19 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from procpool.queue.passwords import without_passwords
 from procpool.wire.pickling import describe
 
-# A long value is shown with "..." for its middle, which may fall in or before a URL's password.
-_IN_URL = re.compile(r"(://[^\s:/@]{0,256}:)(?!\d{1,5}/)\S{1,256}(?=@|\.\.\.)")
+# A long value is shown with "..." for its middle, which may take the start of a URL.
 _AFTER_CUT = re.compile(r"(\.\.\.)\S{1,256}(?=@)")
-_BY_NAME = re.compile(r"""(?i)(password(?:=|['"]: ?))(?:'[^'\n]*'|"[^"\n]*"|[^\s&'",)]+)""")
 _UNITS = {"d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3, "µs": 1e-6}
 
 
 def job_text(text: str, limit: int) -> str:
-    """Without passwords, which jobs carry in their arguments and errors, and cut to length."""
-    for pattern in (_IN_URL, _AFTER_CUT, _BY_NAME):
-        text = pattern.sub(r"\1***", text)
+    """Without passwords, and cut to length."""
+    text = _AFTER_CUT.sub(r"\1***", without_passwords(text))
     return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
 
 

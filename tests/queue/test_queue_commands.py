@@ -103,6 +103,20 @@ def test_a_chore_takes_one_state_and_a_queue_named_by_digits(run, queue):
     assert queue.prune(0, **schedule.kwargs) == 1
 
 
+def test_text_hides_passwords_wherever_it_is_cut_and_json_is_as_stored(run, queue):
+    urls = [f"{'x' * n} postgresql://me:{'Q' * 30}@db/x" for n in range(0, 80, 10)]
+    ids = queue.enqueue_many("queue_jobs:fail", urls)
+    echoed = queue.enqueue("queue_jobs:echo", {"password": "QQ"}, password="QQ")
+    queue.work(1, burst=True)
+    run("add", "queue_jobs:fail", urls[0], "--delay", "1h")
+    run("every", "1h", "queue_jobs:fail", urls[0])
+    for command in (["list"], ["delayed"], ["every"], ["show", str(ids[0])], ["show", str(echoed)]):
+        text = run(*command).replace("QUEUE", "")
+        assert "Q" not in text
+        assert "***" in text
+    assert run("show", str(ids[0]), "--json")["args"] == urls[:1]
+
+
 def test_the_runners_log_hides_a_password_in_a_jobs_error(run, start_runner):
     run("add", "queue_jobs:fail", "cannot open postgresql://me:hunter2@db/x")
     runner = start_runner("-j", 1, "--burst")

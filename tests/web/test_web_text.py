@@ -15,6 +15,10 @@ from procpool.web.subject import Period
         "host=here password='Q Q' user=me",
         "PGPASSWORD=QQQ psql",
         '{"password": "Q Q"}',
+        r'{"password":"Q\"Q"}',
+        r'["{\"password\": \"Q Q\"}"]',
+        'password="QQQ',
+        pytest.param(f"postgresql://me:{'Q' * 1500}@host/name", id="token"),
     ],
 )
 def test_passwords_are_masked(given):
@@ -32,6 +36,11 @@ def test_a_password_is_masked_wherever_a_long_argument_is_cut():
 
 def test_other_text_is_kept():
     given = "http://host:8080/a@b: password authentication failed for me@host..."
+    assert text.job_text(given, 100) == given
+
+
+def test_a_port_is_not_taken_for_a_password():
+    given = '["http://host:8080","me@host"]'
     assert text.job_text(given, 100) == given
 
 

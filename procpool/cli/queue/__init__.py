@@ -8,14 +8,13 @@ from typing import Any
 import click
 
 from procpool.cli.group import Refusal, needing_extra
-from procpool.cli.queue.change import add, cancel, clear_failed, every, prune, retry_failed
-from procpool.cli.queue.common import without_passwords
-from procpool.cli.queue.look import delayed, list_jobs, show, status
-from procpool.cli.queue.work import work
+from procpool.cli.queue import adding, change, look, work
+from procpool.queue.passwords import without_passwords
 
 _COMMANDS = [
-    *(add, work, every, status, list_jobs, delayed, show),
-    *(cancel, retry_failed, clear_failed, prune),
+    *(adding.add, work.work, adding.every),
+    *(look.status, look.list_jobs, look.delayed, look.show),
+    *(change.cancel, change.retry_failed, change.clear_failed, change.prune),
 ]
 
 

@@ -1,126 +1,16 @@
-"""The commands that add, cancel, retry, delete and schedule jobs."""
+"""The commands that cancel, retry and delete jobs."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
-import msgspec
 
-from procpool.cli.flags import Command, job_flags
-from procpool.cli.group import Refusal
-from procpool.cli.queue.common import (
-    answer,
-    call_text,
-    filter_flags,
-    json_flag,
-    limit_flag,
-    local_time,
-    table,
-    with_queue,
-)
-from procpool.cli.target import load_function
-from procpool.queue import Queue, Schedule
-from procpool.queue.encoding import loads
-from procpool.queue.periodic import CHORES
+from procpool.cli.queue.flags import json_flag, selection_flags, with_queue
+from procpool.cli.queue.output import answer, did
+from procpool.queue import Queue
 from procpool.queue.records import FINAL_STATES
-
-
-def _call_flags(command: Command) -> Command:
-    for flag in (
-        click.option("--unique", is_flag=True, help="Add nothing while an equal job waits."),
-        click.option("--queue", metavar="NAME", help="The queue to add it to."),
-        click.option(
-            "--kwarg",
-            "-k",
-            "keywords",
-            multiple=True,
-            metavar="NAME=VALUE",
-            help="A keyword argument. May be repeated.",
-        ),
-        click.argument("args", nargs=-1),
-    ):
-        command = flag(command)
-    return command
-
-
-@click.command()
-@with_queue(create=True)
-@click.argument("function")
-@_call_flags
-@job_flags()
-@json_flag
-def add(
-    jobs: Queue,
-    function: str,
-    args: Sequence[str],
-    keywords: Sequence[str],
-    job_options: dict[str, Any],
-    as_json: bool,
-    **queue_options: Any,
-) -> None:
-    """Add a job, and print its id.
-
-    FUNCTION is module:function. Each of ARGS is read as JSON if it is JSON, and else as text.
-    """
-    view = jobs.options(**queue_options, **job_options)
-    id = view.enqueue(_function(function), *map(_value, args), **_keywords(keywords))
-    answer(as_json, {"id": id}, str(id))
-
-
-@click.command()
-@with_queue(create=True)
-@click.argument("when", required=False)
-@click.argument("function", required=False)
-@_call_flags
-@click.option("--timezone", default="UTC", show_default=True, help="For a cron expression.")
-@click.option("--as", "called", metavar="NAME", help="The schedule's name. Default: the call.")
-@click.option("--remove", metavar="NAME", help="Remove the schedule with this name.")
-@job_flags(without=("id", "run_at"))
-@json_flag
-def every(
-    jobs: Queue,
-    when: str | None,
-    function: str | None,
-    args: Sequence[str],
-    keywords: Sequence[str],
-    timezone: str,
-    called: str | None,
-    remove: str | None,
-    job_options: dict[str, Any],
-    as_json: bool,
-    **queue_options: Any,
-) -> None:
-    """Add a periodic job, or with no arguments list them.
-
-    WHEN is an interval such as 10min, or a cron expression such as "0 3 * * *". FUNCTION and ARGS
-    are as for add. FUNCTION may also be retry-failed, clear-failed or prune, with keywords such as
-    -k older_than=30d.
-    """
-    if (when is None) != (function is None) or (remove is not None and when):
-        raise click.UsageError("give WHEN and FUNCTION, or --remove NAME, or nothing")
-    if when is not None and function is not None:
-        kwargs = _keywords(keywords)
-        if function in CHORES and queue_options["queue"]:
-            kwargs["queue"] = queue_options["queue"]
-        schedule = jobs.options(**queue_options, **job_options).every(
-            when,
-            function if function in CHORES else _function(function),
-            map(_value, args),
-            kwargs,
-            name=called,
-            timezone=timezone,
-        )
-        answer(as_json, schedule, _schedule_table([schedule]))
-    elif remove is None:
-        schedules = jobs.schedules()
-        answer(as_json, schedules, _schedule_table(schedules))
-    elif jobs.unschedule(remove):
-        answer(as_json, {"removed": remove}, "Removed.")
-    else:
-        raise Refusal(f"there is no schedule named {remove!r}")
 
 
 @click.command()
@@ -136,7 +26,7 @@ def cancel(jobs: Queue, ids: Sequence[str], as_json: bool) -> None:
     done = [id for id in known if jobs.cancel(id)]
     late = [id for id in known if id not in done]
     lines = [f"Job {id} is running or has finished." for id in late]
-    text = "\n".join([_did("Cancelled", len(done)), *lines])
+    text = "\n".join([did("Cancelled", len(done)), *lines])
     answer(as_json, {"cancelled": done, "too_late": late}, text)
     if late:
         raise click.exceptions.Exit(1)
@@ -145,25 +35,23 @@ def cancel(jobs: Queue, ids: Sequence[str], as_json: bool) -> None:
 @click.command("retry-failed")
 @with_queue()
 @click.argument("id", required=False)
-@filter_flags
-@limit_flag(None)
+@selection_flags(limit=None)
 @json_flag
 def retry_failed(jobs: Queue, id: str | None, as_json: bool, **filters: Any) -> None:
     """Put failed jobs back, with all their attempts."""
     count = jobs.retry_failed(None if id is None else jobs.job(id).id, **filters)
-    answer(as_json, {"retried": count}, _did("Put back", count))
+    answer(as_json, {"retried": count}, did("Put back", count))
 
 
 @click.command("clear-failed")
 @with_queue()
 @click.argument("id", required=False)
-@filter_flags
-@limit_flag(None)
+@selection_flags(limit=None)
 @json_flag
 def clear_failed(jobs: Queue, id: str | None, as_json: bool, **filters: Any) -> None:
     """Delete failed jobs."""
     count = jobs.clear_failed(None if id is None else jobs.job(id).id, **filters)
-    answer(as_json, {"deleted": count}, _did("Deleted", count))
+    answer(as_json, {"deleted": count}, did("Deleted", count))
 
 
 @click.command()
@@ -180,45 +68,9 @@ def clear_failed(jobs: Queue, id: str | None, as_json: bool, **filters: Any) -> 
     show_default=True,
     help="May be repeated.",
 )
-@filter_flags
-@limit_flag(None)
+@selection_flags(limit=None)
 @json_flag
 def prune(jobs: Queue, as_json: bool, **filters: Any) -> None:
     """Delete old jobs that have ended."""
     count = jobs.prune(**filters)
-    answer(as_json, {"deleted": count}, _did("Deleted", count))
-
-
-def _function(text: str) -> str | Callable[..., Any]:
-    function = load_function(text)
-    place = text.rpartition(":")[0]
-    return function if place.endswith(".py") or os.sep in place else text
-
-
-def _value(text: str) -> object:
-    try:
-        return loads(text)
-    except (msgspec.DecodeError, UnicodeError):
-        return text
-
-
-def _keywords(pairs: Sequence[str]) -> dict[str, object]:
-    keywords = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not (name and equals):
-            raise click.BadParameter(f"write NAME=VALUE, not {pair!r}", param_hint="--kwarg")
-        keywords[name] = _value(value)
-    return keywords
-
-
-def _did(verb: str, count: int) -> str:
-    return f"{verb} {count} job{'' if count == 1 else 's'}."
-
-
-def _schedule_table(schedules: Sequence[Schedule]) -> str:
-    rows = [
-        (s.name, s.every, local_time(s.next_at), call_text(s.function, s.args, s.kwargs))
-        for s in schedules
-    ]
-    return table(["NAME", "EVERY", "NEXT", "CALL"], rows) if rows else "No periodic jobs."
+    answer(as_json, {"deleted": count}, did("Deleted", count))

@@ -6,17 +6,8 @@ from typing import Any
 
 import click
 
-from procpool.cli.queue.common import (
-    answer,
-    call_text,
-    filter_flags,
-    json_flag,
-    limit_flag,
-    local_time,
-    printable,
-    table,
-    with_queue,
-)
+from procpool.cli.queue.flags import filter_flags, json_flag, selection_flags, with_queue
+from procpool.cli.queue.output import answer, call_text, local_time, printable, table
 from procpool.queue import STATES, JobRecord, Queue
 from procpool.queue.encoding import dumps
 
@@ -41,8 +32,7 @@ def status(jobs: Queue, as_json: bool, **filters: Any) -> None:
 @click.command("list")
 @with_queue()
 @click.option("--state", type=click.Choice(STATES), help="Only jobs in this state.")
-@filter_flags
-@limit_flag(50)
+@selection_flags(limit=50)
 @json_flag
 def list_jobs(jobs: Queue, as_json: bool, **filters: Any) -> None:
     """List jobs."""
@@ -51,8 +41,7 @@ def list_jobs(jobs: Queue, as_json: bool, **filters: Any) -> None:
 
 @click.command()
 @with_queue()
-@filter_flags
-@limit_flag(50)
+@selection_flags(limit=50)
 @json_flag
 def delayed(jobs: Queue, as_json: bool, **filters: Any) -> None:
     """List the jobs whose time has not come, soonest first."""
@@ -70,6 +59,8 @@ def show(jobs: Queue, id: str, as_json: bool) -> None:
     for field, value in job.as_dict().items():
         if field.endswith(("_at", "_until")):
             value = local_time(value)
+        elif field == "duration" and value is not None:
+            value = f"{value:.6f} s"
         elif field == "result":
             value = dumps(value) if job.state == "succeeded" else None
         elif field == "errors":

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from procpool.cli.queue.common import one_line, with_queue, without_passwords
+from procpool.cli.queue.flags import with_queue
+from procpool.cli.queue.output import one_line
 from procpool.cli.target import import_from_working_directory
 from procpool.queue import Queue
 from procpool.queue.encoding import dumps, storable
@@ -52,7 +53,7 @@ def work(
             fields = ("id", "name", "ok", "value", "attempts", "duration")
             click.echo(dumps({name: getattr(result, name) for name in fields} | {"error": error}))
         elif error:
-            error = one_line(without_passwords(error[:2000]), 300)
+            error = one_line(error, 300)
             log.error("job %s (%s) failed: %s", one_line(result.id), one_line(result.name), error)
 
     import_from_working_directory()

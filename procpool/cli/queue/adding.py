@@ -1,0 +1,145 @@
+"""The commands that add jobs, now or periodically."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from procpool.cli.flags import Command, job_flags
+from procpool.cli.group import Refusal
+from procpool.cli.queue.flags import json_flag, with_queue
+from procpool.cli.queue.output import answer, call_text, local_time, table
+from procpool.cli.target import load_function
+from procpool.queue import Queue, Schedule
+from procpool.queue.encoding import loads
+from procpool.queue.periodic import CHORES
+
+
+def _call_flags(command: Command) -> Command:
+    for flag in (
+        click.option("--unique", is_flag=True, help="Add nothing while an equal job waits."),
+        click.option("--queue", metavar="NAME", help="The queue to add it to."),
+        click.option(
+            "--kwarg",
+            "-k",
+            "keywords",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="A keyword argument. May be repeated.",
+        ),
+        click.argument("args", nargs=-1),
+    ):
+        command = flag(command)
+    return command
+
+
+@click.command()
+@with_queue(create=True)
+@click.argument("function")
+@_call_flags
+@job_flags()
+@json_flag
+def add(
+    jobs: Queue,
+    function: str,
+    args: Sequence[str],
+    keywords: Sequence[str],
+    job_options: dict[str, Any],
+    as_json: bool,
+    **queue_options: Any,
+) -> None:
+    """Add a job, and print its id.
+
+    FUNCTION is module:function. Each of ARGS is read as JSON if it is JSON, and else as text.
+    """
+    view = jobs.options(**queue_options, **job_options)
+    id = view.enqueue(_function(function), *map(_value, args), **_keywords(keywords))
+    answer(as_json, {"id": id}, str(id))
+
+
+@click.command()
+@with_queue(create=True)
+@click.argument("when", required=False)
+@click.argument("function", required=False)
+@_call_flags
+@click.option("--timezone", default="UTC", show_default=True, help="For a cron expression.")
+@click.option("--as", "called", metavar="NAME", help="The schedule's name. Default: the call.")
+@click.option("--remove", metavar="NAME", help="Remove the schedule with this name.")
+@job_flags(without=("id", "run_at"))
+@json_flag
+def every(
+    jobs: Queue,
+    when: str | None,
+    function: str | None,
+    args: Sequence[str],
+    keywords: Sequence[str],
+    timezone: str,
+    called: str | None,
+    remove: str | None,
+    job_options: dict[str, Any],
+    as_json: bool,
+    **queue_options: Any,
+) -> None:
+    """Add a periodic job, or with no arguments list them.
+
+    WHEN is an interval such as 10min, or a cron expression such as "0 3 * * *". FUNCTION and ARGS
+    are as for add. FUNCTION may also be retry-failed, clear-failed or prune, with keywords such as
+    -k older_than=30d.
+    """
+    if (when is None) != (function is None) or (remove is not None and when):
+        raise click.UsageError("give WHEN and FUNCTION, or --remove NAME, or nothing")
+    if when is not None and function is not None:
+        kwargs = _keywords(keywords)
+        if function in CHORES and queue_options["queue"]:
+            kwargs["queue"] = queue_options["queue"]
+        schedule = jobs.options(**queue_options, **job_options).every(
+            when,
+            function if function in CHORES else _function(function),
+            map(_value, args),
+            kwargs,
+            name=called,
+            timezone=timezone,
+        )
+        answer(as_json, schedule, _schedule_table([schedule]))
+    elif remove is None:
+        schedules = jobs.schedules()
+        answer(as_json, schedules, _schedule_table(schedules))
+    elif jobs.unschedule(remove):
+        answer(as_json, {"removed": remove}, "Removed.")
+    else:
+        raise Refusal(f"there is no schedule named {remove!r}")
+
+
+def _function(text: str) -> str | Callable[..., Any]:
+    function = load_function(text)
+    place = text.rpartition(":")[0]
+    return function if place.endswith(".py") or os.sep in place else text
+
+
+def _value(text: str) -> object:
+    try:
+        return loads(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return text
+
+
+def _keywords(pairs: Sequence[str]) -> dict[str, object]:
+    keywords = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise click.BadParameter(f"write NAME=VALUE, not {pair!r}", param_hint="--kwarg")
+        keywords[name] = _value(value)
+    return keywords
+
+
+def _schedule_table(schedules: Sequence[Schedule]) -> str:
+    rows = [
+        (s.name, s.every, local_time(s.next_at), call_text(s.function, s.args, s.kwargs))
+        for s in schedules
+    ]
+    return table(["NAME", "EVERY", "NEXT", "CALL"], rows) if rows else "No periodic jobs."

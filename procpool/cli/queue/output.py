@@ -1,0 +1,52 @@
+"""What the queue's commands print. JSON is as stored; text is for eyes, so hides passwords."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+from procpool.queue import passwords
+from procpool.queue.encoding import dumps
+
+
+def answer(as_json: bool, data: object, text: str) -> None:
+    click.echo(dumps(data) if as_json else text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def one_line(value: object, width: int = 80) -> str:
+    start = "" if value is None else str(value)[: width + 2 * passwords.LONGEST]
+    text = _escaped(passwords.without_passwords(start)[: width + 1]).replace("\n", " ")
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def printable(text: str) -> str:
+    return _escaped(passwords.without_passwords(text))
+
+
+def _escaped(text: str) -> str:
+    """Job text must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def local_time(unix_time: float | None) -> str | None:
+    if unix_time is None:
+        return None
+    return datetime.fromtimestamp(unix_time).astimezone().isoformat(" ", "seconds")
+
+
+def call_text(function: str, args: list[Any], kwargs: dict[str, Any]) -> str:
+    parts = [*map(dumps, args), *(f"{name}={dumps(value)}" for name, value in kwargs.items())]
+    return f"{function}({', '.join(parts)})"
+
+
+def did(verb: str, count: int) -> str:
+    return f"{verb} {count} job{'' if count == 1 else 's'}."
