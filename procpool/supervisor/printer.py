@@ -9,12 +9,16 @@ from __future__ import annotations
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from procpool.scheduling.work import Outcome, Source
+from procpool.wire import reloads
+from procpool.wire.channel import STDERR, STDOUT
 from procpool.wire.destination import Destination
 from procpool.wire.world import worlds
 
@@ -22,9 +26,12 @@ if TYPE_CHECKING:
     from procpool.supervisor.process import WorkerProcess
     from procpool.wire.channel import Message
 
+    # Where to, what it is, itself, whose, and its number with the weight of that worker's so far.
+    _Piece = tuple[Destination, int, Any, WorkerProcess, tuple[int, int]]
+
 
 class Printer:
-    """All but `_run` and `_show` is for the result thread."""
+    """All but `_run` and what it calls is for the result thread."""
 
     def __init__(
         self, post: Callable[[Callable[[], None]], None], deliver: Callable[[Outcome], None]
@@ -32,20 +39,23 @@ class Printer:
         self.behind: dict[int | None, int] = {}  # by process: its last piece that is not yet shown
         self.held: deque[tuple[int, Outcome]] = deque()  # each with the piece that it waits for
         self._post, self._deliver = post, deliver
-        self._queue: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
+        self._queue: SimpleQueue[_Piece | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._pieces = 0
 
     def add(self, worker: WorkerProcess, message: Message) -> None:
         _, world_id, total, what, content = message
+        if what == reloads.SOURCE_READ:
+            reloads.note_source(*content)
+            return
         world = worlds.get(world_id)  # none for a thread that outlives its job
         self._pieces = self.behind[worker.pid] = self._pieces + 1
-        shown = partial(self._on_shown, self._pieces, worker, total)
-        piece = world.destination if world else Destination(), what, content, shown
+        to = world.destination if world else Destination()
+        piece = to, what, content, worker, (self._pieces, total)
         if self._thread or self._start():
             self._queue.put(piece)
         else:
-            self._show(*piece)
+            self._show([piece])
 
     def _start(self) -> bool:
         thread = threading.Thread(target=self._run, name="procpool-printer", daemon=True)
@@ -57,11 +67,22 @@ class Printer:
         return True
 
     def _run(self) -> None:
-        while piece := self._queue.get():
-            self._show(*piece)
-            del piece
+        while self._show_waiting():
+            pass
 
-    def _show(self, to: Destination, what: int, content: Any, shown: Callable[[], None]) -> None:
+    def _show_waiting(self) -> bool:
+        """Lines that have gathered for one stream are one write. Returns whether to go on."""
+        waiting = [self._queue.get()]
+        waiting += [self._queue.get() for _ in range(self._queue.qsize())]
+        for (_, what), run in groupby(filter(None, waiting), itemgetter(0, 1)):
+            for pieces in [list(run)] if what in (STDOUT, STDERR) else zip(run):
+                self._show(pieces)
+        return None not in waiting
+
+    def _show(self, pieces: Sequence[_Piece]) -> None:
+        to, what, content, *_ = pieces[0]
+        if len(pieces) > 1:
+            content = "".join([piece[2] for piece in pieces])
         try:
             from procpool.supervisor.showing import show
 
@@ -70,14 +91,16 @@ class Printer:
             pass  # nobody is reading
         except BaseException:
             _report_failure()
-        self._post(shown)
+        self._post(partial(self._on_shown, {piece[3]: piece[4] for piece in pieces}))
 
-    def _on_shown(self, piece: int, worker: WorkerProcess, total: int) -> None:
-        if not worker.hung_up:
-            worker.journal.output_shown[0] = total
-        if self.behind.get(worker.pid) == piece:
-            del self.behind[worker.pid]
-        while self.held and self.held[0][0] <= piece:
+    def _on_shown(self, latest: dict[WorkerProcess, tuple[int, int]]) -> None:
+        for worker, (number, total) in latest.items():
+            if not worker.hung_up:
+                worker.journal.output_shown[0] = total
+            if self.behind.get(worker.pid) == number:
+                del self.behind[worker.pid]
+        last, _ = max(latest.values())
+        while self.held and self.held[0][0] <= last:
             self._deliver(self.held.popleft()[1])
 
     def hold(self, outcome: Outcome) -> bool:

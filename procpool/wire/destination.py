@@ -9,10 +9,18 @@ from typing import Any, TextIO
 
 from procpool.wire import reloads
 
+_cell: tuple[object, object] = None, None
+
 
 def current_cell(shell: Any) -> object:
-    """Differs from one cell to the next. A kernel has a header for each request that it serves."""
-    return getattr(shell, "parent_header", None) or shell.execution_count
+    """Another object for each cell, and after each `%autoreload` in one."""
+    global _cell
+    # A kernel has a header for each request that it serves.
+    request = getattr(shell, "parent_header", None) or shell.execution_count
+    cell, autoreload = _cell, reloads.last_autoreload(shell)
+    if cell[0] is not request or cell[1] is not autoreload:
+        cell = _cell = request, autoreload
+    return cell
 
 
 class Destination:

@@ -1,17 +1,26 @@
-"""Noticing that the caller has reloaded a module, which warm workers would go on using as it was.
+"""Noticing that a module has changed, which warm workers would go on using as it was.
 
 Importing or reloading a module leaves it last in `sys.modules` with a new `__spec__`. So while the
 last entry and its spec stay the same nothing has been reloaded, and the rest need not be looked at.
+
+A job may import a module that the caller has not, so workers report the files that they read.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 from time import time
 from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SOURCE_READ = 0  # a worker's report, which travels as output: a module's name and path
 
 _specs: dict[str, object] = {}
+_sources: dict[tuple[str, str], object] = {}  # with each file's stamp when a worker first read it
 _file_times: dict[str, float] = {}
 _generation = 0
 _generation_began = time()
@@ -36,12 +45,40 @@ def shell() -> Any:
 
 
 def generation() -> int:
-    """A number that rises when a module has been reloaded."""
+    """A number that rises when workers may have a module that is out of date."""
     global _generation, _generation_began
-    if _any_reimported() or any_patched():
+    if _any_edited() | _any_reimported() or any_patched():
         _generation, _generation_began = _generation + 1, time()
+        _sources.clear()
     _file_times.update(_autoreload_times())
     return _generation
+
+
+def note_source(name: str, path: str) -> None:
+    _sources.setdefault((name, path), _stamp(path))
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def _any_edited() -> bool:
+    """In a notebook any edit counts, or old and new workers would give a call mixed answers.
+
+    A program's files may be replaced as it runs, so there it counts once the program imports it.
+    """
+    interactive = shell() is not None
+    for (name, path), stamp in _sources.copy().items():
+        if interactive or (name in sys.modules and name not in _specs):
+            if (now := _stamp(path)) is None:
+                _sources.pop((name, path), None)  # a new worker could not import it at all
+            elif now != stamp:
+                return True
+    return False
 
 
 def _any_reimported() -> bool:
@@ -62,6 +99,15 @@ def any_patched() -> bool:
     )
 
 
+def last_autoreload(shell: Any) -> object:
+    """Another object each time that `%autoreload` is run, and far cheaper than `any_patched`."""
+    return getattr(_reloader(shell), "_report", None)
+
+
 def _autoreload_times() -> dict[str, float]:
-    magics = shell() and shell().magics_manager.registry.get("AutoreloadMagics")
-    return getattr(getattr(magics, "_reloader", None), "modules_mtimes", {})
+    return getattr(_reloader(shell()), "modules_mtimes", {})
+
+
+def _reloader(shell: Any) -> Any:
+    magics = shell and shell.magics_manager.registry.get("AutoreloadMagics")
+    return getattr(magics, "_reloader", None)

@@ -13,6 +13,7 @@ from time import sleep
 
 from procpool.wire.channel import OUTPUT, STDERR, STDOUT
 from procpool.worker.imports import after_import
+from procpool.worker.sources import report_imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ class Outlet:
         self.at_job_end[action] = None
         if self.connected:
             self._pause()
+
+    def tell(self, what: int, content: object) -> None:
+        """Something short that is not to be shown."""
+        if self.connected:
+            self._send((OUTPUT, self.world, 0, what, content))
 
     def forward(self, what: int, content: str | bytes) -> None:
         with self.lock:
@@ -103,7 +109,8 @@ class _Lines(io.BufferedIOBase):
             pending += data
             size = len(pending) - start
             end = max(pending.rfind(b"\n", start), pending.rfind(b"\r", start)) + 1
-            self._emit(len(pending) if len(pending) > _LONGEST_LINE else end)
+            if end := len(pending) if len(pending) > _LONGEST_LINE else end:
+                self._emit(end)
             if pending:
                 outlet.when_job_ends(self.flush)
         return size
@@ -111,11 +118,10 @@ class _Lines(io.BufferedIOBase):
     def flush(self) -> None:
         if self.pending:
             with outlet.lock:
-                self._emit(len(self.pending))
+                if self.pending:
+                    self._emit(len(self.pending))
 
     def _emit(self, end: int) -> None:
-        if not end:
-            return
         data = self.pending[:end]
         del self.pending[:end]
         if self.forwarded and outlet.connected:
@@ -151,6 +157,7 @@ def set_up() -> None:
             setattr(sys, name, text)
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(outlet.disconnect)
+    report_imports(outlet.tell)
     after_import("logging", _forward_logs)
     after_import("warnings", _forward_warnings)
 

@@ -53,7 +53,8 @@ class Notebook:
         return "\n".join(self.contents(cell, "error")[0]["traceback"])
 
     def workers(self):
-        return psutil.Process(self.manager.provisioner.pid).children(recursive=True)
+        children = psutil.Process(self.manager.provisioner.pid).children(recursive=True)
+        return [each for each in children if each.name() != "sh"]  # the janitor
 
     def close(self):
         self.client.stop_channels()

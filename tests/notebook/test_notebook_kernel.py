@@ -189,6 +189,28 @@ def test_an_edited_module_takes_effect_once_reloaded(notebook, mode, prelude):
     assert notebook.workers() == workers
 
 
+def test_autoreload_between_two_submits_of_one_cell(notebook):
+    write_module(notebook, "def f():\n    return 1\n", -10)
+    notebook.run("%load_ext autoreload\nimport model, pathlib")
+    source = """
+        before = pool.submit(model.f).result()
+        pathlib.Path("model.py").write_text("def f():\\n    return 2\\n")
+        %autoreload
+        before, model.f(), pool.submit(model.f).result()
+    """
+    assert notebook.value(source) == "(1, 2, 2)"
+
+
+@pytest.mark.parametrize("prelude", ["", "import model"], ids=["only jobs", "the notebook too"])
+def test_every_worker_has_an_edit_from_the_next_cell(notebook, prelude):
+    write_module(notebook, "VERSION = 1", -10)
+    notebook.run(f"{prelude}\ndef version(_):\n    import model\n    return model.VERSION")
+    call = "set(pool.map(version, range(50)))"
+    assert notebook.value(call) == "{1}"
+    write_module(notebook, "VERSION = 2", 10)
+    assert notebook.value(f"pool.add_workers()\n{call}") == "{2}"
+
+
 def test_the_example_runs_and_plots(notebook):
     cells = [cell for cell in nbformat.read(EXAMPLE, 4).cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in cells)

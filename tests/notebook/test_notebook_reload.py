@@ -71,3 +71,24 @@ def test_a_new_import_keeps_the_workers(edit):
         pid = pool.submit(os.getpid).result()
         import_a_new_module(model)
         assert pool.submit(os.getpid).result() == pid
+
+
+def test_importing_a_module_that_only_jobs_had_brings_them_its_edits(edit):
+    def version():
+        import edited_model
+
+        return edited_model.version()
+
+    with procpool.Pool(1) as pool:
+        assert pool.submit(version).result() == 1
+        edit(2)
+        assert (version(), pool.submit(version).result()) == (2, 2)
+
+
+def test_a_programs_workers_outlast_an_edit_that_it_has_not_loaded(edit):
+    model = importlib.import_module("edited_model")
+    with procpool.Pool(1) as pool:
+        assert pool.submit(model.version).result() == 1
+        edit(2)
+        import_a_new_module(model)
+        assert pool.submit(model.version).result() == 1
