@@ -19,15 +19,23 @@ from operator import is_, itemgetter
 from typing import Any
 
 import joblib
-from joblib._parallel_backends import FallbackToBackend, SequentialBackend
-from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
+from joblib.parallel import (
+    AutoBatchingMixin,
+    FallbackToBackend,
+    ParallelBackendBase,
+    SequentialBackend,
+)
 
 from procpool.errors import add_note
 from procpool.future import Job
 from procpool.pool import Pool
+from procpool.wire.arrays import Capturer
 from procpool.wire.parcels import Call
 
 __all__ = ["ProcpoolBackend", "close"]
+
+if not hasattr(ParallelBackendBase, "submit"):
+    raise ImportError(f"the back end needs joblib 1.5 or later, and this is {joblib.__version__}")
 
 # What joblib passes to every back end. Large arrays need no files or settings here.
 _JOBLIBS_OWN = {"context", "max_nbytes", "mmap_mode", "prefer", "require", "temp_folder", "verbose"}
@@ -60,7 +68,7 @@ def _same(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 
 class ProcpoolBackend(ParallelBackendBase):  # type: ignore[misc]
-    """One of these may serve many `Parallel` objects at once, so each gets a `_Caller` instead."""
+    """One of these may serve many `Parallel` objects at once, so each gets a `ProcpoolCall`."""
 
     supports_retrieve_callback = True
     supports_inner_max_num_threads = True
@@ -75,15 +83,17 @@ class ProcpoolBackend(ParallelBackendBase):  # type: ignore[misc]
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         if self.effective_n_jobs(n_jobs) == 1:
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
-        caller = _Caller(
+        call = ProcpoolCall(
             nesting_level=self.nesting_level,
             inner_max_num_threads=self.inner_max_num_threads,
             **self.backend_kwargs,
         )
-        raise FallbackToBackend(caller)
+        raise FallbackToBackend(call)
 
 
-class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
+class ProcpoolCall(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
+    """The back end of one `Parallel` object, whose messages show this name."""
+
     # A batch costs little to send, and a short one is less likely to hold all the slow tasks.
     MIN_IDEAL_BATCH_DURATION = 0.02
     MAX_IDEAL_BATCH_DURATION = 0.2
@@ -95,6 +105,7 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
         self._aborted = False
         self._function: object = None  # of the last task
         self._handle: object = None
+        self._capturer = Capturer()
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         self.parallel, workers = parallel, self.effective_n_jobs(n_jobs)
@@ -121,13 +132,14 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
 
     def stop_call(self) -> None:
         self._function = self._handle = None
+        self._capturer.clear()
 
     def terminate(self) -> None:
         self.reset_batch_stats()
 
     def submit(self, func: Any, callback: Callable[[Any], None]) -> Job[Any] | None:
-        func.items = self._compact(func.items)
         try:
+            func.items = self._capturer.capture(self._compact(func.items))
             job = self._pool.submit(func)
         except BaseException as error:
             # joblib submits from callbacks, where an exception would leave it waiting for ever.
@@ -137,7 +149,7 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
             return None
         with self._changed:
             self._jobs.add(job)
-        job.add_done_callback(partial(self._on_done, callback))
+        job.add_done_callback(partial(self._on_done, func, callback))
         if self._aborted:
             job.kill()
         return job
@@ -158,12 +170,13 @@ class _Caller(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
             return function
         if self._handle is None:
             try:
-                self._handle = self._pool.share(function)
+                self._handle = self._pool.share(self._capturer.capture(function))
             except Exception:
                 self._handle = function  # submitting it says what is wrong
         return self._handle
 
-    def _on_done(self, callback: Callable[[Job[Any]], None], job: Job[Any]) -> None:
+    def _on_done(self, batch: object, callback: Callable[[Job[Any]], None], job: Job[Any]) -> None:
+        """`batch` has had to live until now, for its result to find its classes."""
         try:
             if not job.cancelled():
                 job.exception()  # joblib raises the first failure; the others are not to be logged

@@ -119,6 +119,75 @@ def test_a_bound_array_is_fresh_in_each_call_and_tasks_may_write_to_arguments():
     assert array.max() == 2
 
 
+def put(array, value):
+    array[...] = value
+    return type(array), getattr(array, "filename", None)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a, lambda a: a.T[1:], lambda a: a[::-1, ::2], np.asarray],
+    ids=["whole", "transposed", "strided", "plain"],
+)
+def test_what_tasks_write_to_a_memmap_reaches_its_file(tmp_path, view):
+    path = tmp_path / "out"
+    mapped = np.memmap(path, float, "w+", offset=24, shape=(4, 6))
+    rows, expected = view(mapped), np.zeros((4, 6))
+    found = Parallel()(delayed(put)(row, n + 1) for n, row in enumerate(rows))
+    for n, row in enumerate(view(expected)):
+        row[...] = n + 1
+    assert mapped.tolist() == expected.tolist()
+    assert set(found) == {(np.memmap, str(path)) if type(rows) is np.memmap else (np.ndarray, None)}
+
+    def clear(n):
+        rows[n] = 0
+
+    Parallel()(map(delayed(clear), range(len(rows))))
+    assert not mapped.any()
+
+
+def test_a_memmap_that_its_file_does_not_show_is_copied(tmp_path):
+    deleted = np.memmap(tmp_path / "deleted", float, "w+", shape=3)
+    private = np.memmap(tmp_path / "deleted", float, "c")
+    private[:] = 2
+    assert Parallel()([delayed(sum)(private)]) == [6]
+    deleted[:] = 1
+    (tmp_path / "deleted").unlink()
+    assert Parallel()([delayed(sum)(deleted)]) == [3]
+
+
+def test_an_array_that_every_task_has_is_fresh_in_each_batch_and_each_call():
+    def bump(nested):
+        nested["array"] += 1
+        return nested["array"].max()
+
+    array = np.zeros(1 << 18)
+    with Parallel(batch_size=1) as parallel:
+        for value in (1, 2):
+            array[:] = value
+            assert parallel(delayed(bump)({"array": array}) for _ in range(12)) == [value + 1] * 12
+
+
+def test_arrays_that_come_and_go_are_not_mistaken_for_each_other():
+    def tasks():
+        for n in range(20):
+            yield from [delayed(np.max)(np.full(1 << 18, n))] * 3
+
+    assert Parallel(batch_size=1)(tasks()) == [n for n in range(20) for _ in range(3)]
+
+
+def test_an_old_joblib_is_refused_by_name(tmp_path):
+    script = """
+        import joblib
+        del joblib.parallel.ParallelBackendBase.submit
+        try:
+            import procpool.joblib
+        except ImportError as error:
+            print(error)
+    """
+    assert "joblib 1.5 or later" in run_script(tmp_path, script).stdout
+
+
 def test_pool_settings_pass_through(tmp_path):
     with joblib.parallel_config(backend="procpool", inner_max_num_threads=3, env={"MODE": "x"}):
         names = ["OMP_NUM_THREADS", "MODE"]
