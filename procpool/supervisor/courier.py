@@ -73,6 +73,7 @@ class Courier:
         elif pickled and Bundle in map(type, items):
             items = [self._unbundle(worker, item) for item in items]
         queued = batch is not batch.slot.batches[0]
+        worker.journal.lanes[batch.lane].prepare(batch.size)
         worker.send((BATCH, batch.lane, queued, routine.on_the_wire(), pickled, items))
 
     def _unbundle(self, worker: WorkerProcess, item: Any) -> Any:

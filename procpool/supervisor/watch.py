@@ -13,7 +13,7 @@ from procpool.supervisor import limits
 from procpool.supervisor.family import Census
 from procpool.supervisor.log import warn
 from procpool.supervisor.process import WorkerProcess
-from procpool.wire.journal import CLAIMED, ENDED, LEFTOVER
+from procpool.wire.journal import ENDED, LEFTOVER
 
 _LONGEST_BATCH = 0.04  # nothing waits longer than this behind a batch-mate
 _SLACK = 0.01
@@ -107,10 +107,7 @@ class Watch:
             else:
                 worker.kill_at = now
             return None
-        if (
-            lane.head[CLAIMED] < 0
-            and now >= max(worker.batch_began, worker.last_read_at) + _SILENCE
-        ):
+        if not lane.claimed() and now >= max(worker.batch_began, worker.last_read_at) + _SILENCE:
             self._recall(slot, now)
             if not batch.kept:
                 warn("worker %d, process %d, does not answer; replacing it", slot.index, worker.pid)

@@ -10,16 +10,15 @@ read, one of them must see the other's write, so no job past the claim that the 
 start. It asks nothing of a job that holds the GIL. The worker's fence also makes every earlier
 result visible before BEGUN = i, which tells the supervisor that those records are whole.
 
-The fence is releasing a lock and taking it again: a release followed by an acquire orders the
-memory accesses around them on both x86-64 and Arm64, at a fifth of the cost of a system call.
+In a FORCED lane the supervisor does the worker's fence for it, and BEGUN alone is the claim.
 """
 
 from __future__ import annotations
 
 import mmap
 import os
-from _thread import allocate_lock
 
+from procpool.wire import fences
 from procpool.wire.segments import LARGE
 
 TYPE_CHECKING = False
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 MAX_BATCH = 1 << 14
 
 # Words of a lane's head. ENDED is how many jobs ran, once the worker has left the batch.
-CLAIMED, BEGUN, ENDED, STOP, SECONDS, LEFTOVER = range(6)
+CLAIMED, BEGUN, ENDED, STOP, SECONDS, LEFTOVER, FORCED = range(7)
 _FRESH_HEAD = b"\xff" * 24 + bytes(40)
 
 # Kinds of result. A number is in its job's slot; for text or a pickle, the slot holds where
@@ -42,13 +41,6 @@ _CONSTANTS = {NONE: None, FALSE: False, TRUE: True}
 DATA_SIZE = 8 * LARGE
 _LANE_SIZE = len(_FRESH_HEAD) + 25 * MAX_BATCH + DATA_SIZE
 _STACK_SIZE = 1 << 15
-
-
-def fence() -> None:
-    lock = allocate_lock()
-    lock.acquire()
-    lock.release()
-    lock.acquire()
 
 
 class Lane:
@@ -76,11 +68,25 @@ class Lane:
         """The supervisor, once the worker has left the lane."""
         self._head_bytes[:] = _FRESH_HEAD
 
+    def prepare(self, count: int) -> None:
+        """The supervisor, before it sends a batch of `count` jobs."""
+        self.head[FORCED] = count >= fences.WORTH_FORCING and fences.can_force()
+
+    def _fence(self) -> None:
+        if self.head[FORCED]:
+            fences.force()
+        else:
+            fences.fence()
+
+    def claimed(self) -> int:
+        """How many jobs may have started."""
+        return max(self.head[CLAIMED], self.head[BEGUN]) + 1
+
     def stop(self) -> int:
         """Let no more jobs start, and return how many may have."""
         self.head[STOP] = 1
-        fence()
-        return self.head[CLAIMED] + 1
+        self._fence()
+        return self.claimed()
 
     def pause(self, on: bool) -> None:
         """The worker, to get a turn between two jobs. `stop` sets another byte of the word."""
@@ -89,7 +95,7 @@ class Lane:
     def progress(self) -> tuple[int, int | None]:
         """While the worker lives: how many results are whole, and the job that it is in."""
         ended, begun = self.head[ENDED], self.head[BEGUN]
-        fence()
+        self._fence()
         if ended >= 0:
             return ended, None
         return (begun, begun) if begun >= 0 else (0, None)

@@ -15,6 +15,7 @@ LINUX = sys.platform == "linux" and "_PROCPOOL_PLAIN_POSIX" not in os.environ
 PAGE = os.sysconf("SC_PAGE_SIZE")
 SIGKILL = 9
 _CLOSE_ON_EXEC = 1
+_MEMBARRIER = {"x86_64": 324, "aarch64": 283}  # its number, for 64-bit programs
 
 _exit_pipes: set[int] = set()  # the write ends, each owned by a thread
 
@@ -41,6 +42,18 @@ def anonymous_file() -> int:
 
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
+
+
+def membarrier(command: int) -> bool:
+    """Whether the system call of that name succeeded."""
+    number = _MEMBARRIER.get(os.uname().machine) if LINUX and sys.maxsize > 1 << 32 else None
+    try:
+        import _ctypes  # a fifth of the time of ctypes
+
+        syscall = _ctypes.dlsym(_ctypes.dlopen(None), "syscall")  # type: ignore[arg-type]
+        return number is not None and _ctypes.call_function(syscall, (number, command, 0, 0)) == 0
+    except (ImportError, AttributeError, OSError):
+        return False
 
 
 def exit_descriptor(process: Popen[bytes]) -> int:

@@ -8,7 +8,8 @@ from _thread import allocate_lock
 from time import monotonic
 from types import CoroutineType
 
-from procpool.wire.journal import BEGUN, CLAIMED, ENDED, FLOAT, SECONDS, STOP
+from procpool.wire import fences
+from procpool.wire.journal import BEGUN, CLAIMED, ENDED, FLOAT, FORCED, SECONDS, STOP
 from procpool.wire.parcels import open_parcel
 from procpool.worker import output
 from procpool.worker.calling import Caller, complete
@@ -47,10 +48,15 @@ class Runner:
         if self._running:
             self._lane.pause(True)
 
-    def _must_stop(self) -> bool:
+    def _must_stop(self, position: int) -> bool:
+        head = self._lane.head
+        head[CLAIMED], head[BEGUN] = position, position - 1  # between two jobs, perhaps for long
         self._lane.pause(False)
         output.flush()
-        return bool(self._lane.head[STOP])
+        if head[STOP]:
+            return True
+        head[BEGUN] = position
+        return False
 
     def run(
         self, number: int, queued: bool, routine: Routine, pickled: bool, items: Sequence[Any]
@@ -77,13 +83,15 @@ class Runner:
         """The worker's half of the protocol in `journal`. Every line is paid for by every job."""
         head, ints, floats, kinds = lane.head, lane.ints, lane.floats, lane.kinds
         release, acquire, record = self._fence.release, self._fence.acquire, self._recorder.value
+        fenced = not (head[FORCED] and fences.accept_forcing())
         for position, item in enumerate(items):
-            head[CLAIMED] = position
-            release()
-            acquire()
-            if head[STOP] and self._must_stop():
-                return position
+            if fenced:
+                head[CLAIMED] = position
+                release()
+                acquire()
             head[BEGUN] = position
+            if head[STOP] and self._must_stop(position):
+                return position
             try:
                 value = call(item)
                 if type(value) is int:
