@@ -26,6 +26,20 @@ Frames = tuple[tuple[str, str, int], ...]  # file, function, line; outermost fir
 _WORKER_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "worker", "")
 _MAX_FRAMES = 200
 _guarding = _local()
+# Common errors that have no state but their `args`.
+_BARE = {
+    kind.__name__: kind
+    for kind in (
+        Exception,
+        RuntimeError,
+        AssertionError,
+        TypeError,
+        ValueError,
+        KeyError,
+        IndexError,
+        ZeroDivisionError,
+    )
+}
 
 
 def frames_of(error: BaseException) -> Frames:
@@ -47,7 +61,11 @@ def traceback_of(frames: Frames) -> TracebackType | None:
     traceback = None
     for file, function, line in reversed(frames):
         code = _stand_in.__code__.replace(
-            co_filename=file, co_name=function, co_firstlineno=line, co_linetable=_NO_COLUMNS
+            co_filename=file,
+            co_name=function,
+            co_qualname=function,
+            co_firstlineno=line,
+            co_linetable=_NO_COLUMNS,
         )
         # A generator's frame has no caller, so the traceback keeps none of ours alive.
         traceback = TracebackType(traceback, FunctionType(code, {})().gi_frame, 0, line)
@@ -156,6 +174,10 @@ def fill_exception(error: BaseException, state: tuple[Any, ...]) -> None:
 
 def dump_failure(error: BaseException) -> bytes:
     """A job's exception, in a form that always loads as an exception."""
+    alone = error.__cause__ is error.__context__ is None and not error.__suppress_context__
+    bare = alone and _BARE.get(type(error).__name__) is type(error) and not vars(error)
+    if bare and SCALARS.issuperset(map(type, error.args)):
+        return dumps(Call(bare_failure, type(error).__name__, error.args, frames_of(error)), 5)
     from procpool.wire.by_value import ByValuePickler
 
     try:
@@ -163,6 +185,10 @@ def dump_failure(error: BaseException) -> bytes:
     except Exception as problem:
         data = dumps(summarise(problem))
     return dumps(Call(load_failure, data, summarise(error), frames_of(error)), 5)
+
+
+def bare_failure(name: str, arguments: tuple[object, ...], frames: Frames) -> BaseException:
+    return _BARE[name](*arguments).with_traceback(traceback_of(frames))
 
 
 def load_failure(data: bytes, summary: str, frames: Frames) -> BaseException:
