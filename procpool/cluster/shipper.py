@@ -7,7 +7,6 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable
-from itertools import chain
 from pickle import PickleBuffer, loads
 from typing import Any
 
@@ -26,10 +25,10 @@ from procpool.cluster.messages import (
     Shipment,
 )
 from procpool.scheduling.work import Batch
+from procpool.supervisor.courier import cargo_of
 from procpool.supervisor.routine import Setup
 from procpool.wire import segments
-from procpool.wire.channel import CALL
-from procpool.wire.parcels import Bundle, Parcel, Segment
+from procpool.wire.parcels import Parcel, Segment
 from procpool.wire.world import World
 
 
@@ -59,22 +58,9 @@ class Shipper:
         spans, routine = batch.spans, batch.routine._asdict()
         parcels = [routine[name] for name in PARCEL_FIELDS]
         routine |= {name: routine[name] and routine[name].id for name in PARCEL_FIELDS}
-
-        def unbundle(data: Any) -> Any:
-            if type(data) is not Bundle:
-                return data
-            parcels.extend(data.needs)
-            return bytes(data)
-
-        items = spans[0].items
-        if len(spans) > 1:
-            items = list(chain.from_iterable(span.items for span in spans))
-        if pickled := routine["mode"] == CALL:
-            items = [(code, unbundle(data)) for code, data in items]
-        elif pickled := any(span.origin.pickled for span in spans):
-            items = list(map(unbundle, items))
-        else:
-            items = items[:]  # the span's own list is cut up if the batch is recalled
+        items, pickled, for_items = cargo_of(batch)
+        items = items[:]  # a span's own list is cut up if the batch is recalled
+        parcels += for_items
         weight, needs = max(span.weight for span in spans), self._supply(parcels)
         shipment = Shipment(
             number, items, pickled, weight, needs, routine, seconds, batch.rate_pending

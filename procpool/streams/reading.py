@@ -5,15 +5,17 @@ from __future__ import annotations
 from _pickle import loads
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from math import inf
 from sys import getsizeof
 from time import monotonic
 from typing import Any
 
 from procpool.scheduling.pace import BATCH_BYTES
 from procpool.wire.channel import ARGUMENT, ARGUMENTS, STAR
-from procpool.wire.parcels import Parcel
-from procpool.wire.pickling import SCALARS, Packer, cannot_pickle, dump_each_plain, dump_plain, pack
+from procpool.wire.parcels import Parcel, Unchanging
+from procpool.wire.pickling import SCALARS, Packer, cannot_pickle, pack
 from procpool.wire.segments import LARGE
+from procpool.wire.series import SeriesDumper
 
 # An input that has nothing just now may yield this, so that results are not kept waiting for it.
 IDLE = object()
@@ -30,6 +32,7 @@ class Chunk:
     def __init__(self, start: int, inputs: Sequence[Any], items: Any) -> None:
         self.start, self.inputs, self.items = start, inputs, items
         self.pickled = False
+        self.needs: Sequence[Parcel] = ()  # for any of those pickles
         self.weight = 0  # bytes an item
         self.errors: dict[int, BaseException] = {}  # by offset, for those that cannot be pickled
         self.tickets: Sequence[object] = ()  # a checkpoint's
@@ -69,6 +72,7 @@ class Reader:
             iter(first) if len(iterables) == 1 else zip(*iterables, strict=False)
         )
         self._packer = Packer(lambda kind: Parcel(pack(kind)))  # it asks once for each class
+        self._series = SeriesDumper(self._packer)
         self._previous: object = _NOTHING
         self._previous_in: tuple[list[Any], int, bytes] | None = None
 
@@ -76,7 +80,7 @@ class Reader:
         """Up to `limit` inputs; fewer if they are large or slow to come."""
         limit = max(1, min(limit, BATCH_BYTES // (self.weight + 1)))
         if self._sequence is None:
-            chunk = self._capture(islice(self._iterator, limit), limit)
+            chunk = self._capture(islice(self._iterator, limit), limit, monotonic() + _READ_SECONDS)
         else:
             inputs = self._sequence[self.count : self.count + limit]
             if type(inputs) is range:
@@ -87,23 +91,28 @@ class Reader:
                 chunk = Chunk(self.count, inputs[: len(pickles)], pickles)
                 chunk.pickled = True
             else:
-                chunk = self._capture(iter(inputs), len(inputs))
+                # None of the caller's code runs between these items.
+                self._packer.unchanging = Unchanging(self._packer.unchanging)
+                chunk = self._capture(iter(inputs), len(inputs), inf)
             end = self.count + len(chunk.inputs)
             self.exhausted = not self._sequence[end : end + 1]
         if chunk.items and type(chunk.items) is list:
             sample = chunk.items[:: len(chunk.items) // _SAMPLES + 1]
             self.weight = chunk.weight = max(chunk.weight, sum(map(_size, sample)) // len(sample))
         self.count += len(chunk.inputs)
+        chunk.needs = self._series.needs
+        if self.exhausted:
+            self._packer.unchanging = None
         return chunk
 
     def _dump_at_once(self, inputs: Sequence[Any]) -> list[bytes] | None:
-        return None if self._packer.by_value else dump_each_plain(inputs[:_AT_ONCE])
+        return self._series.dump_each(inputs[:_AT_ONCE])
 
-    def _capture(self, source: Iterator[Any], expected: int) -> Chunk:
+    def _capture(self, source: Iterator[Any], expected: int, deadline: float) -> Chunk:
         inputs: list[Any] = []
         items: list[Any] = []
         chunk = Chunk(self.count, inputs, items)
-        size, deadline = 0, monotonic() + _READ_SECONDS
+        size = 0
         try:
             for each in source:
                 kind = type(each)
@@ -127,7 +136,7 @@ class Reader:
 
     def _pickle(self, each: object, chunk: Chunk, inputs: list[Any]) -> int:
         chunk.pickled = True
-        data = None if self._packer.by_value else dump_plain(each)
+        data = self._series.dump(each)
         if data is None or len(data) >= LARGE:
             try:
                 data = self._packer.pack(each)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import weakref
-from _pickle import loads
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
@@ -17,6 +16,7 @@ from procpool.wire import segments
 from procpool.wire.channel import BATCH, CALL, FORGET, PARCEL
 from procpool.wire.parcels import Bundle, Parcel, Segment, load_with_buffers
 from procpool.wire.pickling import cannot_unpickle
+from procpool.wire.series import SeriesLoader
 
 if TYPE_CHECKING:
     from procpool.wire.channel import Message
@@ -61,26 +61,35 @@ class Courier:
 
     def send_batch(self, worker: WorkerProcess, batch: Batch) -> None:
         routine: Routine = batch.routine
-        spans = batch.spans
-        self.send_parcels(worker, (routine.world, routine.function, routine.restart_on))
-        items = spans[0].items
-        if len(spans) > 1:
-            items = list(chain.from_iterable([span.items for span in spans]))
-        pickled = routine.mode == CALL or any(span.origin.pickled for span in spans)
-        if routine.mode == CALL:
-            if any(span.weight for span in spans):
-                items = [(code, self._unbundle(worker, data)) for code, data in items]
-        elif pickled and Bundle in map(type, items):
-            items = [self._unbundle(worker, item) for item in items]
+        items, pickled, needs = cargo_of(batch)
+        self.send_parcels(worker, (routine.world, routine.function, routine.restart_on, *needs))
         queued = batch is not batch.slot.batches[0]
         worker.journal.lanes[batch.lane].prepare(batch.size)
         worker.send((BATCH, batch.lane, queued, routine.on_the_wire(), pickled, items))
 
-    def _unbundle(self, worker: WorkerProcess, item: Any) -> Any:
-        if type(item) is not Bundle:
-            return item
-        self.send_parcels(worker, item.needs)
-        return bytes(item)
+
+def cargo_of(batch: Batch) -> tuple[Any, bool, list[Parcel]]:
+    """A batch's items as plain data, whether any is a pickle, and the parcels that they need."""
+    spans = batch.spans
+    items = spans[0].items
+    if len(spans) > 1:
+        items = list(chain.from_iterable([span.items for span in spans]))
+    needs: list[Parcel] = []
+
+    def unbundle(data: Any) -> Any:
+        if type(data) is not Bundle:
+            return data
+        needs.extend(data.needs)
+        return bytes(data)
+
+    if batch.routine.mode == CALL:
+        if any(span.weight for span in spans):
+            items = [(code, unbundle(data)) for code, data in items]
+        return items, True, needs
+    if not any(span.origin.pickled for span in spans):
+        return items, False, needs
+    needs += [parcel for span in spans for parcel in span.origin.needs]
+    return list(map(unbundle, items)) if Bundle in map(type, items) else items, True, needs
 
 
 def keep_large_result(worker: WorkerProcess, message: Message) -> None:
@@ -101,7 +110,7 @@ def read_results(
     batch: Batch,
     stop: int,
     seconds: float,
-    load: Callable[[memoryview], Any] = loads,
+    load: Callable[[bytes], Any] | None = None,
     load_parts: Callable[..., Any] = load_with_buffers,
 ) -> tuple[Outcome, int]:
     """What the journal has on jobs not yet reported, up to `stop`, and its size in bytes."""
@@ -113,6 +122,6 @@ def read_results(
         return load_parts(*parts)
 
     lane, start = worker.journal.lanes[batch.lane], batch.reported
-    values, errors, size = lane.read(start, stop, load_sent, explain, load)
+    values, errors, size = lane.read(start, stop, load_sent, explain, load or SeriesLoader().load)
     durations: Any = lane.durations[start:stop].tolist() if batch.routine.timed else None
     return Outcome(values, errors, worker.pid, seconds, durations), size

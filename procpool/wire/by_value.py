@@ -131,7 +131,7 @@ class ByValuePickler(Pickler):
         if kind in self._ordinary:
             return NotImplemented
         if kind is FunctionType or issubclass(kind, type):
-            reference = self._references.get(id(value)) or self._refer_to(value)
+            reference = self.reference_to(value)
             if reference is None:
                 return (self._reduce_function if kind is FunctionType else self._reduce_class)(
                     value
@@ -173,8 +173,10 @@ class ByValuePickler(Pickler):
         pickler.needs, pickler.classes = self.needs, self.classes
         return pickler.dumps(value)
 
-    def _refer_to(self, value: Any) -> _Reference | None:
+    def reference_to(self, value: Any) -> _Reference | None:
         """For a function or a class that the other side already has."""
+        if known := self._references.get(id(value)):
+            return known
         reduced: Any = NotImplemented
         parcel = None
         if not self._goes_by_name(value):

@@ -46,12 +46,13 @@ _STACK_SIZE = 1 << 15
 class Lane:
     """The record of one batch."""
 
-    def __init__(self, memory: memoryview) -> None:
-        parts, start = [], 0
-        for size in (len(_FRESH_HEAD), MAX_BATCH, *[8 * MAX_BATCH] * 3, DATA_SIZE):
-            parts.append(memory[start : start + size])
+    def __init__(self, memory: mmap.mmap, start: int) -> None:
+        parts = []
+        for size in (len(_FRESH_HEAD), MAX_BATCH, *[8 * MAX_BATCH] * 3):
+            parts.append(memoryview(memory)[start : start + size])
             start += size
-        self._head_bytes, self.kinds, slots, starts, durations, self.data = parts
+        self.memory, self.data_start = memory, start
+        self._head_bytes, self.kinds, slots, starts, durations = parts
         self._starts, self._durations = starts, durations
         self.head, self.head_floats = self._head_bytes.cast("q"), self._head_bytes.cast("d")
         self.ints, self.floats = slots.cast("q"), slots.cast("d")
@@ -111,7 +112,7 @@ class Lane:
         stop: int,
         load_sent: Callable[[int], Any],
         explain: Callable[[BaseException], BaseException],
-        load: Callable[[memoryview], Any],
+        load: Callable[[bytes], Any],
     ) -> tuple[list[Any], dict[int, BaseException], int]:
         """The values of jobs `start` to `stop`, their errors by offset, and their size in bytes."""
         kinds = self.kinds[start:stop].tobytes()
@@ -124,7 +125,7 @@ class Lane:
         ].tolist()
         if alike and first <= FLOAT:
             return values, {}, 0
-        errors, size, data = {}, 0, self.data
+        errors, size, data = {}, 0, self.memory
         if alike and first == TEXT:
             # Each ends with a NUL, so unless one holds a NUL too, they decode in one step.
             whole = data[values[0] >> 32 : (values[-1] & _END) - 1]
@@ -139,25 +140,28 @@ class Lane:
                 continue
             slot = values[offset]
             try:
-                if kind >= SENT:
-                    size += slot
-                    value = load_sent(start + offset)
+                if kind < SENT:
+                    size += len(record := data[slot >> 32 : slot & _END])
+                    if kind == PICKLE:
+                        values[offset] = load(record)
+                    elif kind == TEXT:
+                        values[offset] = str(record[:-1], "utf-8", "surrogatepass")
+                    else:
+                        values[offset], errors[offset] = None, load(record)
+                    continue
+                size += slot
+                if kind == SENT:
+                    values[offset] = load_sent(start + offset)
                 else:
-                    record = data[slot >> 32 : slot & _END]
-                    size += len(record)
-                    value = (
-                        str(record[:-1], "utf-8", "surrogatepass") if kind == TEXT else load(record)
-                    )
+                    values[offset], errors[offset] = None, load_sent(start + offset)
             except BaseException as error:
-                value, kind = explain(error), ERROR
-            if kind in (ERROR, SENT_ERROR):
-                errors[offset], value = value, None
-            values[offset] = value
+                values[offset], errors[offset] = None, explain(error)
         return values, errors, size
 
     def release(self) -> None:
         for view in vars(self).values():
-            view.release()
+            if type(view) is memoryview:
+                view.release()
 
 
 class Journal:
@@ -167,10 +171,9 @@ class Journal:
 
     def __init__(self, descriptor: int) -> None:
         self._map = mmap.mmap(descriptor, self.STACK_AT + _STACK_SIZE)
-        memory = memoryview(self._map)
-        self.lanes = Lane(memory[:_LANE_SIZE]), Lane(memory[_LANE_SIZE:])
+        self.lanes = Lane(self._map, 0), Lane(self._map, _LANE_SIZE)
         # How much of the worker's output the caller has shown.
-        self.output_shown = memory[self.STACK_AT - 8 : self.STACK_AT].cast("q")
+        self.output_shown = memoryview(self._map)[self.STACK_AT - 8 : self.STACK_AT].cast("q")
 
     @classmethod
     def create(cls, descriptor: int) -> Journal:

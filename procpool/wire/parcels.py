@@ -96,6 +96,24 @@ class Segment(Parcel):
                 self._by_sample.pop(self._sample, None)
 
 
+class Unchanging:
+    """The segments of buffers that are captured at one moment, so that each is looked at once."""
+
+    def __init__(self, earlier: Unchanging | None = None) -> None:
+        self._now: dict[int, tuple[object, Segment | None]] = {}  # by the owner's id
+        self._earlier = earlier._now if earlier else {}  # kept, as they are likely to come again
+
+    def has_met(self, buffer: memoryview) -> bool:
+        known = self._now.get(id(buffer.obj)) or self._earlier.get(id(buffer.obj))
+        return bool(known and known[1])
+
+    def segment_of(self, buffer: memoryview) -> Segment | None:
+        key = id(buffer.obj)
+        if key not in self._now:
+            self._now[key] = buffer.obj, Segment.of(buffer)
+        return self._now[key][1]
+
+
 class Shared:
     """What `Pool.share` returns. A job that is passed this handle receives the object."""
 

@@ -5,12 +5,20 @@ from __future__ import annotations
 import sys
 from _pickle import PickleBuffer, PicklingError, UnpicklingError, dumps
 
-from procpool.wire.parcels import Bundle, Call, Parcel, Segment, load_with_buffers, open_segment
+from procpool.wire.parcels import (
+    Bundle,
+    Call,
+    Parcel,
+    Segment,
+    Unchanging,
+    load_with_buffers,
+    open_segment,
+)
 from procpool.wire.segments import LARGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
 
     from procpool.wire.by_value import ByValuePickler
 
@@ -22,7 +30,7 @@ class _HasLargeBuffer(Exception):
     pass
 
 
-def _refuse_large(buffer: PickleBuffer) -> bool:
+def refuse_large(buffer: PickleBuffer) -> bool:
     if memoryview(buffer).nbytes >= LARGE:
         raise _HasLargeBuffer
     return True
@@ -38,26 +46,17 @@ def modules_by_value() -> set[str]:
 
 
 def dump_plain(
-    value: object, on_buffer: Callable[[PickleBuffer], bool] = _refuse_large
+    value: object, on_buffer: Callable[[PickleBuffer], bool] = refuse_large
 ) -> bytes | None:
     """Plain pickle's bytes, or None if it fails or would mislead. It is four times as fast."""
     try:
         data = dumps(value, 5, buffer_callback=on_buffer)
     except Exception:
         return None
-    return None if _misleads(data) else data
+    return None if misleads(data) else data
 
 
-def dump_each_plain(values: Iterable[object]) -> list[bytes] | None:
-    """`dump_plain` for many small values, at half the cost."""
-    try:
-        pickles = [dumps(value, 5, buffer_callback=_refuse_large) for value in values]
-    except Exception:
-        return None
-    return None if max(map(len, pickles)) >= LARGE or _misleads(b"".join(pickles)) else pickles
-
-
-def _misleads(data: bytes) -> bool:
+def misleads(data: bytes) -> bool:
     """Plain pickle refers to a script's objects by name, and to a pipe by its number."""
     if data.find(b"__main__") >= 0:
         return True
@@ -79,6 +78,7 @@ class Packer:
     ) -> None:
         self.by_value: ByValuePickler | None = None
         self._class_parcel, self._returning = class_parcel, returning
+        self.unchanging: Unchanging | None = None
         buffers: list[memoryview] = []
 
         def keep_in_band(buffer: PickleBuffer) -> bool:
@@ -100,6 +100,17 @@ class Packer:
         finally:
             self._buffers.clear()
 
+    def stand_in(self, named: object) -> tuple[object, Parcel | None] | None:
+        """If the other side has this class or function: what loads as it, and what that needs."""
+        if named is not object and dump_plain(named):  # `misleads` looks for that name
+            return named, None
+        # An exception's instances need more than their class.
+        if self.by_value and isinstance(named, type) and not issubclass(named, BaseException):
+            reduced, parcel, _ = self.by_value.reference_to(named) or (NotImplemented, None, None)
+            if reduced is not NotImplemented:
+                return Call(reduced[0], *reduced[1]), parcel
+        return None
+
     def _go_by_value(self) -> ByValuePickler:
         from procpool.wire.by_value import ByValuePickler
 
@@ -114,7 +125,10 @@ class Packer:
         needs, classes = self.by_value.take_needs() if self.by_value else ([], [])
         weight = len(data) + sum(map(len, buffers))
         if weight >= LARGE:
-            parts = [_set_aside(part, needs) for part in (memoryview(data), *buffers)]
+            known = self.unchanging or Unchanging()
+            weight -= sum(len(buffer) for buffer in buffers if known.has_met(buffer))
+            parts = [_set_aside(memoryview(data), Segment.of, needs)]
+            parts += [_set_aside(buffer, known.segment_of, needs) for buffer in buffers]
             data = dumps(Call(load_with_buffers, *parts), 5)
         if not needs and not classes:
             return data
@@ -123,8 +137,10 @@ class Packer:
         return bundle
 
 
-def _set_aside(buffer: memoryview, needs: list[Parcel]) -> object:
-    segment = Segment.of(buffer) if len(buffer) >= LARGE else None
+def _set_aside(
+    buffer: memoryview, segment_of: Callable[[memoryview], Segment | None], needs: list[Parcel]
+) -> object:
+    segment = segment_of(buffer) if len(buffer) >= LARGE else None
     if segment is None:
         return PickleBuffer(buffer)
     needs.append(segment)

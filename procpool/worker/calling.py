@@ -16,6 +16,7 @@ from procpool.wire.channel import ARGUMENT, CALL
 from procpool.wire.journal import BEGUN, LEFTOVER
 from procpool.wire.parcels import load_traced, open_parcel, trace, unswept
 from procpool.wire.pickling import cannot_unpickle
+from procpool.wire.series import SeriesLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,18 +80,21 @@ class Caller:
             return time(function, (item,), _NO_KEYWORDS)
 
         call = spread if mode != ARGUMENT else timed_call if timed else function
+        if not self._pickled:
+            return call
+        load = SeriesLoader().load
 
         def load_and_call(item: Any) -> Any:
             if type(item) is bytes:
                 try:
-                    item = loads(item)
+                    item = load(item)
                 except Exception as error:
                     raise cannot_unpickle(error, "the input in the worker") from error
                 if trace:
                     script_globals.begin_input()
             return call(item)
 
-        return load_and_call if self._pickled else call
+        return load_and_call
 
     def _call_submitted(self, item: tuple[bytes | None, bytes]) -> Any:
         code, data = item

@@ -18,8 +18,9 @@ from procpool.wire.journal import (
     TEXT,
     TRUE,
 )
-from procpool.wire.pickling import Packer, cannot_pickle, dump_plain
+from procpool.wire.pickling import Packer, cannot_pickle
 from procpool.wire.segments import LARGE
+from procpool.wire.series import SeriesDumper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,34 +34,40 @@ if TYPE_CHECKING:
         def __call__(self, message: Message, descriptor: int | None = None) -> None: ...
 
 
+_LONGEST_TEXT = LARGE // 8
+
+
 class Recorder:
     def __init__(self, send: Send, on_full: Callable[[], None]) -> None:
         self._send, self._on_full = send, on_full
 
     def begin(self, number: int, lane: Lane) -> None:
-        self._number, self._lane, self._end = number, lane, 0
-        self._packer: Packer | None = None  # once plain pickle has not been enough
+        self._number, self._lane, self._end = number, lane, lane.data_start
+        self._full = lane.data_start + DATA_SIZE - LARGE
+        self._series: SeriesDumper | None = None
 
     def value(self, position: int, value: object) -> None:
         """Pickle it now: the next job may change it."""
-        if type(value) is str and len(value) < LARGE // 8:
-            data: bytes | None = f"{value}\0".encode("utf-8", "surrogatepass")
-            kind = TEXT
+        if type(value) is str and len(value) < _LONGEST_TEXT:
+            self._write(position, TEXT, f"{value}\0".encode("utf-8", "surrogatepass"))
         elif value is None or type(value) is bool:
             self._lane.kinds[position] = NONE if value is None else TRUE if value else FALSE
-            return
+        elif data := (self._series or self._begin_series()).dump(value):
+            self._write(position, PICKLE, data)
         else:
-            data, kind = None if self._packer else dump_plain(value), PICKLE
-        if data is None:
-            packer = self._packer = self._packer or Packer(returning=True)
             try:
-                data, buffers = packer.dump(value)
+                data, buffers = self._packer.dump(value)
             except Exception as error:
                 raise cannot_pickle(error, {"the result": value}) from error
             if buffers:
                 self._send_large(position, SENT, [memoryview(data), *buffers])
-                return
-        self._write(position, kind, data)
+            else:
+                self._write(position, PICKLE, data)
+
+    def _begin_series(self) -> SeriesDumper:
+        self._packer = Packer(returning=True)
+        self._series = SeriesDumper(self._packer)
+        return self._series
 
     def error(self, position: int, error: BaseException) -> None:
         from procpool.wire.failures import dump_failure
@@ -73,10 +80,10 @@ class Recorder:
             self._send_large(position, SENT if kind == PICKLE else SENT_ERROR, [memoryview(data)])
             return
         self._end = end = start + size
-        lane.data[start:end] = data
         lane.ints[position] = start << 32 | end
         lane.kinds[position] = kind
-        if end > DATA_SIZE - LARGE:
+        lane.memory[start:end] = data
+        if end > self._full:
             self._on_full()
 
     def _send_large(self, position: int, kind: int, parts: list[memoryview]) -> None:

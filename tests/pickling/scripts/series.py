@@ -1,0 +1,144 @@
+"""Long runs of like values, whose pickles share a head."""
+
+import datetime
+import enum
+import pickle
+import threading
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from pickling_scripts import run_checks
+
+import procpool
+from procpool.wire.pickling import Packer
+from procpool.wire.series import SeriesDumper, SeriesLoader
+
+pool = procpool.Pool(2)
+COUNT = 3000
+
+
+class Colour(enum.Enum):
+    RED, BLUE = 1, 2
+
+
+class Point(NamedTuple):
+    x: int
+    colour: Colour
+
+
+@dataclass
+class Box:
+    content: object
+    seen: list = field(default_factory=list)
+
+    def describe(self):
+        return f"{PREFIX}{self.content}"
+
+
+PREFIX = "box "
+
+
+class Unloadable:
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+def same(value):
+    return value
+
+
+def mixed(index):
+    """Classes keep turning up that the head does not have yet."""
+    kinds = [
+        Box,
+        lambda x: Box(Point(x, Colour(1 + x % 2))),
+        lambda x: Box(datetime.date.fromordinal(x + 1)),
+        lambda x: Fraction(x, 7),
+        lambda x: {"plain": x},
+        lambda x: Box("long" * 20_000 if x % 100 == 0 else x),
+    ]
+    return kinds[index % (1 + index * len(kinds) // COUNT)](index)
+
+
+def check_a_pickle_with_a_head_is_an_ordinary_pickle():
+    dumper, loader = SeriesDumper(Packer()), SeriesLoader()
+    values = [[Fraction(x, 3), datetime.date.fromordinal(x + 1)] for x in range(20)]
+    pickles = [dumper.dump(value) for value in values] + dumper.dump_each(values)
+    assert not pickles[-1].startswith(pickle.PROTO)
+    assert list(map(pickle.loads, pickles)) == list(map(loader.load, pickles)) == values * 2
+
+
+def check_values_come_back_whole_and_of_the_callers_classes():
+    values = list(map(mixed, range(COUNT)))
+    for inputs in values, iter(values):
+        returned = list(pool.imap(same, inputs))
+        assert returned == values
+        assert list(map(type, returned)) == list(map(type, values))
+
+
+def check_a_class_that_only_the_inputs_use_brings_its_globals():
+    boxes = list(map(Box, range(COUNT)))
+    assert list(pool.map(lambda box: box.describe(), boxes)) == [f"box {x}" for x in range(COUNT)]
+
+
+def check_inputs_that_share_a_list_each_get_their_own():
+    def mark(box):
+        box.seen.append(box.content)
+        return box.seen
+
+    shared = []
+    marked = list(pool.map(mark, [Box(x, shared) for x in range(COUNT)]))
+    assert marked == [[x] for x in range(COUNT)]
+
+
+def check_one_object_returned_again_is_as_it_was_each_time():
+    box = Box(None)
+
+    def refill(x):
+        box.content = x
+        return box
+
+    assert list(pool.map(refill, range(COUNT))) == list(map(Box, range(COUNT)))
+
+
+def check_a_value_that_refers_to_itself():
+    boxes = list(map(Box, range(100)))
+    for box in boxes:
+        box.seen.append(box)
+    assert [box.seen[0] is box for box in pool.map(same, boxes)] == [True] * 100
+
+
+def check_a_bad_value_fails_alone():
+    def content(x):
+        return threading.Lock() if x == 1000 else Unloadable() if x == 2000 else x
+
+    going = pool.results(lambda box: box.content, [Box(content(x)) for x in range(COUNT)])
+    coming = pool.results(lambda x: Box(content(x)), range(COUNT))
+    for results in going, coming:
+        failed = {result.index: type(result.error) for result in results if not result.ok}
+        assert failed == {1000: pickle.PicklingError, 2000: pickle.UnpicklingError}
+
+
+def check_large_buffers_in_a_list_are_told_apart():
+    grid = np.arange(1 << 18, dtype=float).reshape(4, -1)
+    memory = memoryview(grid).cast("B")
+    rows, size = list(grid), grid[0].nbytes
+    slices = [pickle.PickleBuffer(memory[at * size : (at + 1) * size]) for at in range(4)]
+    firsts = [row[0] for row in rows] * 25
+    for parts in rows, slices:
+        assert list(pool.map(lambda part: np.frombuffer(part)[0], parts * 25)) == firsts
+
+
+def check_a_lists_array_is_captured_anew_after_the_caller_has_run():
+    array, values = np.zeros(1 << 16), []
+    for value in pool.imap(lambda pair: pair[0][0], [(array, x) for x in range(200_000)]):
+        values.append(value)
+        array[0] = 1
+        if value:
+            break
+    assert (values[0], values[-1]) == (0, 1)
+
+
+run_checks(globals())
