@@ -27,6 +27,8 @@ from procpool.wire.parcels import Parcel
 from procpool.wire.pickling import cannot_pickle, pack
 from procpool.wire.world import World, current_world
 
+_MOST_PACES = 256
+
 
 def parcel_of(value: object, what: str) -> Parcel:
     try:
@@ -49,6 +51,7 @@ class Engine:
         self.settings, self.options = settings, options
         self.started = self._resized = False
         self.pace = Pace()  # of submitted jobs
+        self._stream_paces: dict[Hashable, Pace] = {}
         roster = Roster(settings.max_tasks_per_child, settings.idle_timeout)
         self.supervisor = Supervisor(roster)
         # Counting the cores takes 60 ms, so until then the default size is one worker.
@@ -160,6 +163,15 @@ class Engine:
             hand_over(*job)
             self._accepted += 1  # last, or an interrupt would take up room for ever
 
+    def pace_for(self, function: Callable[..., Any]) -> Pace:
+        """For a new stream. Finding the pace again would be most of the time of a short call."""
+        paces, key = self._stream_paces, _identity(function)
+        if len(paces) >= _MOST_PACES:
+            paces.clear()
+        last = paces.get(key)
+        pace = paces[key] = last.for_another_call() if last else Pace()
+        return pace
+
     def routines(
         self, options: JobOptions, function: Parcel | None, mode: int, timed: bool
     ) -> tuple[Routine, ...]:
@@ -183,12 +195,17 @@ def schedule(source: Source, function: Callable[..., Any]) -> None:
     if options.delay or options.run_at:
         source.not_before = options.start_delay(time()) + monotonic()
     if options.rate:
-        target: Any = unwrap_partial(function)
-        while hasattr(target, "__wrapped__"):
-            target = target.__wrapped__
-        target = target if hasattr(target, "__qualname__") else type(target)
-        line = getattr(getattr(target, "__code__", None), "co_firstlineno", None)
-        source.rate_key = getattr(target, "__module__", None), target.__qualname__, line
+        source.rate_key = _identity(function)
+
+
+def _identity(function: Callable[..., Any]) -> Hashable:
+    """The same for each partial, wrapper and closure of one definition."""
+    target: Any = unwrap_partial(function)
+    while "__wrapped__" in getattr(target, "__dict__", ()):
+        target = target.__wrapped__
+    target = target if isinstance(getattr(target, "__qualname__", None), str) else type(target)
+    line = getattr(getattr(target, "__code__", None), "co_firstlineno", None)
+    return f"{getattr(target, '__module__', None)}:{target.__qualname__}:{line}"
 
 
 def _advice(error: BaseException) -> str:

@@ -12,7 +12,6 @@ from procpool.engine import Engine, parcel_of, schedule
 from procpool.errors import JobKilled
 from procpool.options import JobOptions, for_many_jobs, name_of
 from procpool.result import JobResult, Uncollected
-from procpool.scheduling.pace import Pace
 from procpool.scheduling.work import Outcome, Source, Span
 from procpool.streams.reading import Chunk
 from procpool.submission import each_error
@@ -50,7 +49,7 @@ class Feed(Source):
     ) -> None:
         parcel = parcel_of(independent(function, {}), "the function")
         routines = engine.routines(for_many_jobs(options, "a stream"), parcel, mode, timed)
-        super().__init__(options, routines, Pace())
+        super().__init__(options, routines, engine.pace_for(function))
         schedule(self, function)
         self.id, self.name = f"stream-{next(_numbers)}", options.name or name_of(function)
         self.supervisor = engine.supervisor
