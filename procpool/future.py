@@ -52,6 +52,7 @@ class Job(Future[T]):
         self._gate: list[Any] | None = None
         self._ended: str | None = None  # `_state` follows, once `wait` can be told
         self._state = PENDING
+        self._sent = False
         self._result: Any = None
         self._number = next(_numbers)
         self.name = name
@@ -79,9 +80,16 @@ class Job(Future[T]):
 
     def cancel(self) -> bool:
         """True means that the job never starts."""
+        if self.done():
+            return self.cancelled()
+        supervisor = self._source.supervisor
+        withdraw = partial(supervisor.control.cancel, self)
+        # One that no worker has had need not wait for the result thread. It may be sent meanwhile.
+        if not self._sent and supervisor.post_ahead_of_sending(withdraw) and not self._sent:
+            if self._settle(CANCELLED) is CANCELLED:
+                self._ended = CANCELLED
         if not self.done():
-            supervisor = self._source.supervisor
-            supervisor.ask(lambda: supervisor.control.cancel(self))
+            supervisor.ask(withdraw)
         return self.cancelled()
 
     def kill(self) -> bool:
@@ -133,6 +141,10 @@ class Job(Future[T]):
             self._gate = vars(self).setdefault("_only_gate", [])  # threads may race to make it
         return self._gate
 
+    def _settle(self, state: str) -> str:
+        """A cancel may race with a failure, such as the pool's end. The first to get here wins."""
+        return vars(self).setdefault("_only_end", state)  # type: ignore[no-any-return]
+
     def _wait(self, timeout: float | None) -> None:
         timeout = timeout if timeout is None else parse_timeout(timeout)
         lock, gate = allocate_lock(), self._open_gate()
@@ -183,10 +195,12 @@ class Job(Future[T]):
 
     def _end(self, error: BaseException | None, attempts: int, collected: bool) -> None:
         """It has failed, or without an error been cancelled."""
+        state = self._settle(CANCELLED if error is None else FINISHED)
+        error = None if state is CANCELLED else error
         self._exception, self._attempts = error, attempts
         if error is not None and not collected and not isinstance(error, JobKilled):
             self._uncollected = Uncollected(self._source.label(self), error)
-        self._ended = state = CANCELLED if error is None else FINISHED
+        self._ended = state
         self._announce(state)
 
     def _announce(self, state: str) -> None:

@@ -29,13 +29,17 @@ class Submissions(Source):
     def label(self, tag: Job[Any]) -> str:
         return f"{tag.id} ({tag.name})"
 
+    def on_sent(self, tags: list[Job[Any]]) -> None:
+        for job in tags:
+            job._sent = True
+
     def deliver(self, outcome: Outcome) -> None:
         span = outcome.span
         span.items = None
         if not (outcome.errors or outcome.cancelled or span.failures):
             succeed(span.tags, outcome.values)
             return
-        heard = any(getattr(each, "collects", True) for each in self.supervisor.listeners)
+        heard = any(getattr(each, "collects", True) for each in self.supervisor.delivery.listeners)
         for offset, job in enumerate(span.tags):
             error = outcome.errors.get(offset)
             if error is not None or outcome.cancelled:

@@ -19,6 +19,8 @@ from procpool.scheduling.pace import BATCH_BYTES
 from procpool.scheduling.roster import Roster
 from procpool.scheduling.work import Batch, Outcome, Slot, Source, Span
 
+_ENOUGH = 2048  # jobs; joining another span to so many would cost more than sending it later
+
 
 class Scheduler:
     def __init__(self, roster: Roster, random: Callable[[], float]) -> None:
@@ -104,7 +106,7 @@ class Scheduler:
             spans.append(taken)
             size += len(taken.tags)
             room -= len(taken.tags) * taken.weight
-            span = backlog.first(now) if size < limit and room > 0 else None
+            span = backlog.first(now) if size < min(limit, _ENOUGH) and room > 0 else None
             if span and not (
                 span.source.pace is pace
                 and span.source.gates == source.gates
@@ -203,6 +205,9 @@ class Scheduler:
                 used += 1
             stop = start + len(span.tags)
             part = outcome if stop - start == total else outcome.part(start, stop)
+            if span.doom and not span.source.closed and not part.errors:
+                # It finished as the kill was on its way, and whoever killed it has been told so.
+                part = Outcome([None], {0: span.doom}, part.pid, part.seconds)
             options = span.source.options
             may_retry = part.errors and (options.retry or options.fallback)
             if may_retry and not span.doom and not span.source.closed:

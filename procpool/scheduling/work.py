@@ -34,6 +34,9 @@ class Source:
     def deliver(self, outcome: Outcome) -> None:
         raise NotImplementedError
 
+    def on_sent(self, tags: Any) -> None:
+        """These jobs have been given to a worker."""
+
     def on_retry(self, tag: Any) -> None:
         """One of its jobs has failed, and waits to be tried again."""
 

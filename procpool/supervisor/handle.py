@@ -8,21 +8,20 @@ from __future__ import annotations
 import _thread
 import threading
 from collections.abc import Callable
-from logging import INFO
 from time import monotonic
 from typing import Any, TypeVar
 
-from procpool.errors import PoolClosed, ProcpoolError, add_note
+from procpool.errors import PoolClosed, ProcpoolError
 from procpool.scheduling.roster import Roster
 from procpool.scheduling.scheduler import Scheduler
 from procpool.scheduling.work import Outcome, Source, Span
 from procpool.supervisor.callbacks import CallbackThread
 from procpool.supervisor.control import Control
+from procpool.supervisor.delivery import Delivery, Listener
 from procpool.supervisor.inbox import Bell, Inbox
 from procpool.supervisor.log import logger
 from procpool.supervisor.loop import Loop
 from procpool.supervisor.offer import Offer
-from procpool.supervisor.printer import Printer
 from procpool.supervisor.process import launching
 from procpool.supervisor.staff import Staff
 from procpool.supervisor.tally import Tally
@@ -30,8 +29,6 @@ from procpool.wire.pickling import summarise
 from procpool.wire.system import Poller
 
 T = TypeVar("T")
-Listener = Callable[[Outcome | None], None]
-
 
 _FOR_EVER = threading.TIMEOUT_MAX
 
@@ -55,8 +52,8 @@ class Supervisor:
         self.scheduler = Scheduler(roster, _random)
         self.inbox, self.callbacks, self.tally = Inbox(), CallbackThread(), Tally(monotonic())
         self.control = Control(self)
-        self.printer = Printer(self.post, self._hand_over)
-        self.listeners: list[Listener] = []
+        self.delivery = Delivery(self.tally, self.post)
+        self.printer = self.delivery.printer
         self.refusal: Callable[[], BaseException] | None = None  # why new work is not taken
         self.why_ended: Callable[[], BaseException] = _closed
         self.stopped = self.inherited = False
@@ -90,6 +87,7 @@ class Supervisor:
         try:
             if offer and plain and not inbox.entries and offer.take(entry):
                 self.offer = None
+                source.on_sent([tag])
                 if not offer.sent:
                     inbox.ring()
                 return
@@ -111,6 +109,16 @@ class Supervisor:
         if self.stopped:
             self._empty_inbox()
 
+    def post_ahead_of_sending(self, action: Callable[[], object]) -> bool:
+        """Post in no hurry. True if the action will run before any more jobs are sent."""
+        inbox = self.inbox
+        inbox.entries.append((None, action, None))
+        inbox.goes_first = True
+        settled = not inbox.awake  # or it may be past reading the inbox, and about to send
+        if inbox.listening:
+            inbox.ring()
+        return settled and not self.stopped
+
     def add(self, spans: list[Span]) -> None:
         def accept_all() -> None:
             for span in spans:
@@ -129,13 +137,14 @@ class Supervisor:
             if self.stopped:
                 listener(None)
             else:
-                self.listeners = [*self.listeners, listener]
+                self.delivery.listeners = [*self.delivery.listeners, listener]
 
         self.post(add)
 
     def stop_listening(self, listener: Listener) -> None:
         def remove() -> None:
-            self.listeners = [each for each in self.listeners if each is not listener]
+            delivery = self.delivery
+            delivery.listeners = [each for each in delivery.listeners if each is not listener]
 
         self.post(remove)
 
@@ -247,29 +256,8 @@ class Supervisor:
             self.scheduler.ended.append(outcome)
 
     def deliver(self, now: float) -> None:
-        scheduler = self.scheduler
-        if self.stopped:
-            return
-        while scheduler.retried:
-            span, wait = scheduler.retried.pop(0)
-            self.tally.retries += 1
-            if wait and span.tags:
-                span.source.on_retry(span.tags[0])
-            if logger.isEnabledFor(INFO) and span.tags:
-                job, error = span.source.label(span.tags[0]), _first_line(span.failures[-1])
-                logger.info("%s failed with %s; trying again in %.3g s", job, error, wait)
-        ended, scheduler.ended = scheduler.ended, []
-        for outcome in ended:
-            if outcome.span.failures and outcome.errors:
-                _show_earlier_attempts(outcome)
-            self.tally.count(outcome, now)
-            if not (self.printer.behind and self.printer.hold(outcome)):
-                self._hand_over(outcome)
-
-    def _hand_over(self, outcome: Outcome) -> None:
-        for listener in self.listeners:
-            listener(outcome)
-        outcome.span.source.deliver(outcome)
+        if not self.stopped:
+            self.delivery.run(self.scheduler, now)
 
     def _fail_everything(self, cause: BaseException) -> None:
         """Nothing hangs, even if this thread runs out of memory or has a bug."""
@@ -288,7 +276,7 @@ class Supervisor:
         self.offer = self.inbox.bell = None
         self.stopped = True
         self._empty_inbox()
-        for listener in self.listeners:
+        for listener in self.delivery.listeners:
             listener(None)
         self.callbacks.close()
         self.control.wake_waiters()
@@ -316,17 +304,7 @@ class Supervisor:
             self.inbox.bell.close()
         self.inbox, self.callbacks, self.control = Inbox(), CallbackThread(), Control(self)
         self.scheduler = Scheduler(Roster(), _random)
-        self.offer, self.stopped, self.listeners = None, True, []
-        self.printer = Printer(self.post, self._hand_over)
+        self.offer, self.stopped = None, True
+        self.delivery = Delivery(self.tally, self.post)
+        self.printer = self.delivery.printer
         self._threads = {0: None}
-
-
-def _first_line(error: BaseException) -> str:
-    return summarise(error).splitlines()[0]
-
-
-def _show_earlier_attempts(outcome: Outcome) -> None:
-    error = outcome.errors[0]
-    for number, earlier in enumerate(outcome.span.failures, 1):
-        if earlier is not error:
-            add_note(error, f"Attempt {number} failed with {_first_line(earlier)}")

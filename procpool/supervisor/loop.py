@@ -37,7 +37,7 @@ class Loop:
         events: _Events = []
         offer = None
         while True:
-            inbox.listening = False
+            inbox.awake, inbox.listening = True, False
             now = monotonic()
             if offer:
                 events = self._withdraw(offer, events, now)
@@ -83,6 +83,7 @@ class Loop:
             if roster.changed or scheduler.ended or (inbox.entries and not inbox.lingering):
                 due = now
             timeout = None if due == inf else min(max(due - monotonic(), 0), _LONGEST_SLEEP)
+            inbox.awake = False
             events = poller.wait(timeout)
 
     def _withdraw(self, offer: Offer, events: _Events, now: float) -> _Events:
@@ -129,6 +130,8 @@ class Loop:
         for slot in scheduler.overtaken(now):
             crew.recall(slot, now)
         for batch in scheduler.plan(now):
+            for span in batch.spans:
+                span.source.on_sent(span.tags)
             crew.send(batch, now)
 
     def _change_crew(self, now: float) -> None:

@@ -58,7 +58,7 @@ def test_a_kill_never_hits_the_next_job(pool, tmp_path):
         if not killed:
             assert target.result(PATIENCE) is None
         elif not target.cancelled():
-            assert type(target.exception(PATIENCE)) in (JobKilled, type(None))
+            assert type(target.exception(PATIENCE)) is JobKilled
     assert notes(log) == list(map(str, range(60)))
 
 
