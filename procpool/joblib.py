@@ -12,25 +12,21 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from itertools import repeat
-from operator import is_, itemgetter
+from math import inf
 from typing import Any
 
 import joblib
-from joblib.parallel import (
-    AutoBatchingMixin,
-    FallbackToBackend,
-    ParallelBackendBase,
-    SequentialBackend,
-)
+from joblib.parallel import FallbackToBackend, ParallelBackendBase, SequentialBackend
 
 from procpool.errors import add_note
 from procpool.future import Job
 from procpool.pool import Pool
-from procpool.wire.arrays import Capturer
+from procpool.scheduling.pace import Pace
 from procpool.wire.parcels import Call
+from procpool.wire.tasks import Capturer, Task, freeze_libraries, run
 
 __all__ = ["ProcpoolBackend", "close"]
 
@@ -42,6 +38,7 @@ _JOBLIBS_OWN = {"context", "max_nbytes", "mmap_mode", "prefer", "require", "temp
 # Options that would mean something else for a batch than for a task.
 _PER_TASK = {"retry", "time_limit", "memory_limit", "rate", "max_tasks_per_child"}
 _IDLE_TIMEOUT = 300
+_OVERRUN = 0.05  # seconds, after which a batch's other tasks are shared out again
 
 _warm: dict[int, tuple[dict[str, Any], Pool]] = {}  # by process, since a forked child needs its own
 
@@ -91,26 +88,29 @@ class ProcpoolBackend(ParallelBackendBase):  # type: ignore[misc]
         raise FallbackToBackend(call)
 
 
-class ProcpoolCall(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
-    """The back end of one `Parallel` object, whose messages show this name."""
+class _Batch:
+    """What joblib submitted. It is one job, or several if some of its tasks prove slow."""
 
-    # A batch costs little to send, and a short one is less likely to hold all the slow tasks.
-    MIN_IDEAL_BATCH_DURATION = 0.02
-    MAX_IDEAL_BATCH_DURATION = 0.2
+    def __init__(self, tasks: list[Task], callback: Callable[[Any], None]) -> None:
+        self.tasks, self.callback = tasks, callback
+        self.values: list[Any] = [None] * len(tasks)
+        self.missing = len(tasks)
+
+
+class ProcpoolCall(ProcpoolBackend):
+    """The back end of one `Parallel` object, whose messages show this name."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self._jobs: set[Job[Any]] = set()
         self._changed = threading.Condition()
         self._aborted = False
-        self._function: object = None  # of the last task
-        self._handle: object = None
-        self._capturer = Capturer()
+        self._pace = Pace()
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
-        self.parallel, workers = parallel, self.effective_n_jobs(n_jobs)
+        self.parallel, self._workers = parallel, self.effective_n_jobs(n_jobs)
         settings = {
-            "max_workers": workers,
+            "max_workers": self._workers,
             "min_workers": 0,
             "idle_timeout": _IDLE_TIMEOUT,
             "threads_per_worker": self.inner_max_num_threads,
@@ -122,80 +122,79 @@ class ProcpoolCall(AutoBatchingMixin, ProcpoolBackend):  # type: ignore[misc]
             raise TypeError("the joblib back end cannot honour fallback; catch errors in the task")
         self._singly = not _PER_TASK.isdisjoint(settings)
         self._pool = _pool_for(settings)
-        return workers
+        return self._workers
 
     def compute_batch_size(self) -> int:
-        return 1 if self._singly else int(super().compute_batch_size())
+        return 1 if self._singly else self._pace.size
+
+    def batch_completed(self, batch_size: int, duration: float) -> None:
+        self._pace.record(batch_size, duration / 2)  # it has waited behind another
 
     def start_call(self) -> None:
         self._aborted = False
+        self._capturer = Capturer(self._pool.share)
 
     def stop_call(self) -> None:
-        self._function = self._handle = None
         self._capturer.clear()
 
     def terminate(self) -> None:
-        self.reset_batch_stats()
+        self._pace = Pace()
 
-    def submit(self, func: Any, callback: Callable[[Any], None]) -> Job[Any] | None:
+    def submit(self, func: Any, callback: Callable[[Any], None]) -> None:
+        self._send(_Batch(func.items, callback), 0, len(func.items))
+
+    def _send(self, batch: _Batch, start: int, stop: int) -> None:
+        seconds = _OVERRUN if self.parallel.batch_size == "auto" else inf
         try:
-            func.items = self._capturer.capture(self._compact(func.items))
-            job = self._pool.submit(func)
+            tasks = self._capturer.capture_tasks(batch.tasks[start:stop])
+            nested = self.get_nested_backend()
+            job = self._pool.submit(run, Call(freeze_libraries), nested, tasks, seconds)
         except BaseException as error:
             # joblib submits from callbacks, where an exception would leave it waiting for ever.
             if isinstance(error, KeyboardInterrupt):
                 raise
-            callback(error)
-            return None
+            batch.callback(error)
+            return
         with self._changed:
             self._jobs.add(job)
-        job.add_done_callback(partial(self._on_done, func, callback))
+        job.add_done_callback(partial(self._on_done, batch, start, stop))
         if self._aborted:
             job.kill()
-        return job
 
-    def _compact(self, tasks: list[Any]) -> object:
-        """What loads as these tasks. Most share a function, and columns pickle faster."""
-        function = tasks[0][0]
-        if not all(map(is_, map(itemgetter(0), tasks), repeat(function))):
-            return tasks
-        arguments, keywords = (list(map(itemgetter(column), tasks)) for column in (1, 2))
-        functions = Call(repeat, self._sent_once(function))
-        return Call(zip, functions, arguments, keywords if any(keywords) else Call(repeat, {}))
-
-    def _sent_once(self, function: object) -> object:
-        """A function that batch after batch has, with all that is bound to it, travels once."""
-        if function is not self._function:
-            self._function, self._handle = function, None
-            return function
-        if self._handle is None:
-            try:
-                self._handle = self._pool.share(self._capturer.capture(function))
-            except Exception:
-                self._handle = function  # submitting it says what is wrong
-        return self._handle
-
-    def _on_done(self, batch: object, callback: Callable[[Job[Any]], None], job: Job[Any]) -> None:
-        """`batch` has had to live until now, for its result to find its classes."""
+    def _on_done(self, batch: _Batch, start: int, stop: int, job: Job[Any]) -> None:
         try:
-            if not job.cancelled():
-                job.exception()  # joblib raises the first failure; the others are not to be logged
+            # joblib raises the first failure. Asking for the others keeps them from being logged.
+            error = CancelledError() if job.cancelled() else job.exception()
             if job in self._jobs:
-                callback(job)
+                if error is None:
+                    self._on_values(batch, start, stop, job.result())
+                else:
+                    batch.callback(error)
         finally:
             with self._changed:
                 self._jobs.discard(job)
                 if self._is_over():
                     self._changed.notify_all()
 
-    def retrieve_result_callback(self, out: Job[Any] | BaseException) -> Any:
-        error = out if isinstance(out, BaseException) else out.exception()
-        if error is None:
-            return out.result()  # type: ignore[union-attr]
-        if error.__traceback__:  # joblib drops it
-            frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-            add_note(error, f"It was raised here (most recent call last):\n{frames}")
-        raise error
+    def _on_values(self, batch: _Batch, start: int, stop: int, values: list[Any]) -> None:
+        rest = range(start + len(values), stop)
+        with self._changed:
+            batch.values[start : rest.start] = values
+            batch.missing -= len(values)
+            complete = not batch.missing
+        if complete:
+            batch.callback(batch.values)
+        step = -(-len(rest) // (2 * self._workers)) or 1
+        for first in rest[::step]:
+            self._send(batch, first, min(first + step, stop))
+
+    def retrieve_result_callback(self, out: list[Any] | BaseException) -> list[Any]:
+        if isinstance(out, list):
+            return out
+        if out.__traceback__:  # joblib drops it
+            frames = "".join(traceback.format_tb(out.__traceback__)).rstrip()
+            add_note(out, f"It was raised here (most recent call last):\n{frames}")
+        raise out
 
     def _is_over(self) -> bool:
         return not self._jobs or bool(self.parallel._aborting)

@@ -5,37 +5,21 @@ from __future__ import annotations
 
 import mmap
 import os
-import sys
 import weakref
-from _pickle import PickleBuffer, dumps, loads
-from operator import getitem
+from _pickle import dumps, loads
 from typing import Any
 
-from procpool.wire.by_value import ByValuePickler
-from procpool.wire.parcels import Bundle, Call, Parcel, Shared, load_with_buffers
+from procpool.wire.parcels import Bundle, Parcel, Shared
 from procpool.wire.pickling import pack
 
 _LARGE = 1 << 20  # from this size joblib's own back ends capture an array once a call
 
 
-class Capturer:
-    """For one call of `Parallel`."""
+class Arrays:
+    """Those that one call of `Parallel` has seen."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[weakref.ref[Any], Shared | None]] = {}
-
-    def capture(self, value: object) -> object:
-        """What to give a pool, for the worker to get `value`."""
-        buffers: list[PickleBuffer] = []
-        pickler = _Pickler(self, buffers)
-        try:
-            data = pickler.dumps(value)
-        except Exception:
-            return value  # submitting it says what is wrong
-        handles = [Shared(None, parcel) for parcel in dict.fromkeys(pickler.take_needs()[0])]
-        captured = Call(getitem, (Call(load_with_buffers, data, *buffers), *handles), 0)
-        vars(captured)["value"] = value  # results refer to its classes
-        return captured
 
     def reduce(self, array: Any) -> Any:
         if mapped := _reduce_mapped(array):
@@ -56,19 +40,6 @@ class Capturer:
 
     def clear(self) -> None:
         self._seen.clear()
-
-
-class _Pickler(ByValuePickler):
-    def __init__(self, capturer: Capturer, buffers: list[PickleBuffer]) -> None:
-        super().__init__(lambda buffer: bool(buffers.append(buffer)))  # type: ignore[func-returns-value]
-        numpy: Any = sys.modules.get("numpy")
-        self._arrays = getattr(numpy, "ndarray", None), getattr(numpy, "memmap", None)
-        self._capturer = capturer
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) in self._arrays:
-            return self._capturer.reduce(value)
-        return ByValuePickler.reducer_override(self, value)
 
 
 def _reduce_mapped(array: Any) -> tuple[Any, ...] | None:

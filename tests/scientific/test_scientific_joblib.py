@@ -1,6 +1,8 @@
 import os
 import pickle
 import threading
+import time
+from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
 
@@ -35,6 +37,26 @@ def test_tasks_run_in_warm_workers_and_come_back_in_order():
 def test_a_batch_may_mix_functions_and_keywords():
     tasks = [delayed(int)("11"), delayed(int)("11", base=2), delayed(int)("7"), delayed(len)("ab")]
     assert Parallel(batch_size=2)(tasks * 9) == [11, 3, 7, 2] * 9
+
+
+def test_tasks_behind_a_slow_one_are_shared_out_again():
+    def task(x):
+        if x >= 2990:
+            time.sleep(0.06)  # longer than a batch may take
+        return x, os.getpid()
+
+    found = Parallel()(delayed(task)(x) for x in range(3000))
+    assert [x for x, _ in found] == list(range(3000))
+    assert len({pid for _, pid in found[2990:]}) == 2
+
+
+def test_results_have_the_callers_own_classes():
+    @dataclass
+    class Point:
+        x: int
+
+    points = [Point(x) for x in range(300)]
+    assert Parallel()(delayed(lambda p: Point(p.x))(p) for p in points) == points
 
 
 def test_n_jobs():

@@ -1,0 +1,101 @@
+"""A batch of joblib's tasks: how the caller captures it, and how a worker runs it."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+from _pickle import PickleBuffer
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from operator import getitem, is_, itemgetter
+from time import monotonic
+from typing import Any
+
+import joblib
+
+from procpool.wire.arrays import Arrays
+from procpool.wire.by_value import ByValuePickler
+from procpool.wire.parcels import Call, Parcel, Shared, load_with_buffers
+from procpool.wire.pickling import pack
+
+Task = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+
+
+class _Pickler(ByValuePickler):
+    def __init__(self, arrays: Arrays, class_parcel: Callable[[type], Parcel]) -> None:
+        self.buffers: list[PickleBuffer] = []
+        out_of_band: Any = self.buffers.append
+        super().__init__(out_of_band, class_parcel=class_parcel)
+        numpy = sys.modules.get("numpy")
+        self._array_types = getattr(numpy, "ndarray", None), getattr(numpy, "memmap", None)
+        self._arrays = arrays
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) in self._array_types:
+            return self._arrays.reduce(value)
+        return ByValuePickler.reducer_override(self, value)
+
+
+class Capturer:
+    """For one call of `Parallel`, in which classes and a repeated function travel once."""
+
+    def __init__(self, share: Callable[[object], Shared]) -> None:
+        self._share, self._arrays = share, Arrays()
+        self._class_parcel = functools.cache(lambda kind: Parcel(pack(kind)))
+        self._function: object = None  # of the last batch
+        self._handle: object = None
+
+    def clear(self) -> None:
+        self._function = self._handle = None
+        self._arrays.clear()
+        self._class_parcel.cache_clear()
+
+    def capture_tasks(self, tasks: list[Task]) -> object:
+        """What loads as these tasks. Most share a function, and columns pickle faster."""
+        function = tasks[0][0]
+        if not all(map(is_, map(itemgetter(0), tasks), repeat(function))):
+            return self._capture(tasks)
+        arguments, keywords = (list(map(itemgetter(column), tasks)) for column in (1, 2))
+        functions = Call(repeat, self._sent_once(function))
+        columns = functions, arguments, keywords if any(keywords) else Call(repeat, {})
+        return self._capture(Call(zip, *columns))
+
+    def _sent_once(self, function: object) -> object:
+        if function is not self._function:
+            self._function, self._handle = function, None
+            return function
+        if self._handle is None:
+            try:
+                self._handle = self._share(self._capture(function))
+            except Exception:
+                self._handle = function  # submitting it says what is wrong
+        return self._handle
+
+    def _capture(self, value: object) -> object:
+        pickler = _Pickler(self._arrays, self._class_parcel)
+        try:
+            data = pickler.dumps(value)
+        except Exception:
+            return value  # submitting it says what is wrong
+        # The handles are there only to bring what the pickle needs.
+        handles = [Shared(None, parcel) for parcel in dict.fromkeys(pickler.take_needs()[0])]
+        return Call(getitem, (Call(load_with_buffers, data, *pickler.buffers), *handles), 0)
+
+
+@functools.cache
+def freeze_libraries() -> None:
+    """Before a worker loads its first task. Collections that walk what joblib and NumPy have made
+    cost a task that allocates much a twentieth of its time."""
+    gc.freeze()
+
+
+def run(_: None, nested: tuple[Any, Any], tasks: Iterable[Task], seconds: float) -> list[Any]:
+    """The values of the tasks that start within `seconds`, and at least of the first."""
+    values, deadline = [], monotonic() + seconds
+    with joblib.parallel_config(backend=nested[0], n_jobs=nested[1]):
+        for function, args, kwargs in tasks:
+            values.append(function(*args, **kwargs))
+            if monotonic() > deadline:
+                break
+    return values
