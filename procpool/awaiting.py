@@ -33,7 +33,7 @@ class Wakeup:
 
 
 async def start_off_loop(engine: Engine) -> None:
-    """A pool's first use may have to count the cores, which takes 60 ms."""
+    """A pool's first use pickles its initializer, and on a cluster waits for a connection."""
     if not engine.started and not engine.supervisor.refusal:
         await asyncio.to_thread(engine.admit)
 

@@ -15,7 +15,8 @@ from procpool.options import JobOptions, unwrap_partial
 from procpool.scheduling.pace import Pace
 from procpool.scheduling.roster import Roster
 from procpool.scheduling.work import Source
-from procpool.settings import Settings, count_cores
+from procpool.settings import Settings
+from procpool.supervisor.cores import count_cores
 from procpool.supervisor.crew import Crew
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
@@ -54,26 +55,18 @@ class Engine:
         self._stream_paces: dict[Hashable, Pace] = {}
         roster = Roster(settings.max_tasks_per_child, settings.idle_timeout)
         self.supervisor = Supervisor(roster)
-        # Counting the cores takes 60 ms, so until then the default size is one worker.
-        self._size = settings.max_workers
-        roster.resize(*self._bounds(self._size or 1), monotonic())
+        minimum = settings.min_workers
+        self._size = max(settings.max_workers or count_cores(), minimum or 0)
+        roster.resize(self._size if minimum is None else minimum, self._size, monotonic())
         self._accepted = self._generation = 0
         self._accepting = threading.RLock()
         weakref.finalize(self, self.supervisor.close).atexit = False
         if settings.handle_sigterm:
             lifecycle.drain_on_sigterm(self.supervisor, settings.drain_timeout)
 
-    def _bounds(self, size: int) -> tuple[int, int]:
-        minimum = self.settings.min_workers
-        return (size, size) if minimum is None else (minimum, max(minimum, size))
-
     @property
     def size(self) -> int:
         """The most workers that the pool may have."""
-        if self._size is None:
-            bounds, control = self._bounds(count_cores()), self.supervisor.control
-            self.supervisor.post(lambda: control.resize(*bounds))
-            self._size = bounds[1]
         return self._size
 
     def admit(self) -> None:
@@ -94,12 +87,12 @@ class Engine:
         supervisor = self.supervisor
         if not supervisor.started:
             setup = self._setup()
+            self._cap_threads(self.size)
             supervisor.start(
                 lambda poller: Crew(
                     supervisor.scheduler, poller, supervisor.post, setup, supervisor.printer
                 )
             )
-        self._cap_threads(self.size)
 
     def _setup(self) -> Setup:
         settings, initializer = self.settings, None

@@ -9,8 +9,6 @@ from typing import Any
 from procpool import units
 from procpool.supervisor.cores import count_cores
 
-__all__ = ["PARSERS", "Settings", "count_cores"]
-
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",

@@ -41,7 +41,7 @@ def repeating(action, random, interval):
 
 
 class Killer:
-    """Sends SIGKILL to children of this process, which has none but its pools' workers."""
+    """Sends SIGKILL to this process's children: its pools' workers and their janitor."""
 
     def __init__(self, random):
         self.random = random

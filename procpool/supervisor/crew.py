@@ -54,8 +54,7 @@ class Crew:
         self._scheduler, self._poller, self._setup = scheduler, poller, setup
         self._courier = courier.Courier(post)
         self._by_descriptor: dict[int, WorkerProcess] = {}
-        self._thread_caps: dict[str, str] | None = None
-        self._unconfigured: list[WorkerProcess] = []
+        self._thread_caps: dict[str, str] = {}
         self._strikes = self._false_starts = 0
         self._ever_started = False
 
@@ -71,20 +70,14 @@ class Crew:
             self._scheduler.lose(slot, now)
             self._strike(4, f"a worker could not be started: {summarise(error)}", error)
             return
-        self._unconfigured.append(worker)
-        if self._thread_caps is not None:
-            self.cap_threads(self._thread_caps)
+        world, env, initializer, *_ = self._setup
+        self._courier.send_parcels(worker, (world, initializer))
+        argv, parcel = self._setup.argv or sys.argv, initializer and initializer.id
+        worker.send((SETUP, slot.index, argv, env, self._thread_caps, world.id, parcel))
 
     def cap_threads(self, caps: dict[str, str]) -> None:
-        """Workers are launched before the cores have been counted, and wait for this."""
+        """For the workers that start from now on."""
         self._thread_caps = caps
-        world, env, initializer, *_ = self._setup
-        while self._unconfigured:
-            worker = self._unconfigured.pop()
-            self._courier.send_parcels(worker, (world, initializer))
-            parcel = initializer and initializer.id
-            argv = self._setup.argv or sys.argv
-            worker.send((SETUP, worker.slot.index, argv, env, caps, world.id, parcel))
 
     def dismiss(self, slot: Slot, now: float) -> None:
         slot.worker.dismiss()
@@ -243,8 +236,6 @@ class Crew:
         self._scheduler.lose(slot, now)
         del self._by_descriptor[worker.channel_descriptor]
         del self._by_descriptor[worker.exit_descriptor]
-        if worker in self._unconfigured:
-            self._unconfigured.remove(worker)
         worker.close()
 
     def _settle_after_death(
