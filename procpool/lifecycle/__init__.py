@@ -5,9 +5,10 @@ Nothing is installed until a pool is made.
 
 from __future__ import annotations
 
-from procpool.lifecycle import drain, ending
+from procpool.lifecycle import drain, hooks
 from procpool.lifecycle.drain import exit_if_drained, is_draining
-from procpool.lifecycle.ending import INTERRUPTED, abort, finish_at_exit, is_interrupt, join
+from procpool.lifecycle.ending import INTERRUPTED, abort, is_interrupt, join
+from procpool.lifecycle.hooks import finish_at_exit
 from procpool.lifecycle.registry import stream_closed, stream_opened
 from procpool.supervisor.handle import Supervisor
 
@@ -26,5 +27,5 @@ __all__ = [
 
 
 def drain_on_sigterm(supervisor: Supervisor, timeout: float) -> None:
-    ending.install_hooks()
+    hooks.install_hooks()
     drain.enlist(supervisor, timeout)

@@ -1,0 +1,155 @@
+"""What becomes of pools as the program exits, and in a forked child."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from procpool.errors import PoolClosed
+from procpool.lifecycle import drain, registry
+from procpool.lifecycle.ending import INTERRUPTED, abort, is_interrupt
+from procpool.supervisor import janitor
+from procpool.supervisor.handle import Supervisor
+from procpool.supervisor.process import launching
+from procpool.wire import system
+from procpool.wire.interop import if_imported
+from procpool.wire.reloads import shell
+
+_KERNEL_GRACE = 1.0
+
+_exit_hooks: list[Callable[[], None]] = []
+_exiting = _interrupted = False
+
+
+@functools.cache
+def install_hooks() -> None:
+    # A fork during a launch would copy descriptors that no pool knows of yet, and one of them
+    # is a pipe on which `subprocess` waits for every copy to be closed.
+    os.register_at_fork(
+        before=launching.acquire, after_in_parent=launching.release, after_in_child=_after_fork
+    )
+    _renew_exit_hook()
+    # Not one of `threading`'s exit hooks: later ones run first, and ThreadPoolExecutor's blocks.
+    names = vars(threading)
+    names["_shutdown"] = functools.partial(_join_threads, names["_shutdown"])
+    if names["_SHUTTING_DOWN"]:
+        _notice_interrupts()
+
+
+def _renew_exit_hook() -> None:
+    """Hooks run in reverse order, and jobs may need what earlier ones would remove."""
+    earlier = _exit_hooks[:]
+    _exit_hooks.append(atexit.register(lambda: _at_exit()))
+    for hook in earlier:
+        atexit.unregister(hook)
+    del _exit_hooks[: len(earlier)]
+
+
+def finish_at_exit(supervisor: Supervisor) -> None:
+    if _exiting:
+        raise PoolClosed("cannot schedule new futures after interpreter shutdown")
+    install_hooks()
+    _renew_exit_hook()
+    supervisor.control.at_end(lambda: registry.running.discard(supervisor))
+    registry.running.add(supervisor)
+
+
+def _abort_all() -> None:
+    for supervisor in list(registry.running):
+        abort(supervisor, INTERRUPTED)
+
+
+def _ending_by_interrupt() -> bool:
+    # At a prompt, the last error is not what ends the program.
+    return not hasattr(sys, "ps1") and is_interrupt(getattr(sys, "last_value", None))
+
+
+def _join_threads(join_them: Callable[[], None]) -> None:
+    """The first step of the interpreter's exit."""
+    if drain.current:
+        drain.current.exit_is_owed = False
+    if _ending_by_interrupt() and registry.running:
+        if type(sys.last_value) is KeyboardInterrupt:
+            _end_by(signal.SIGINT)  # Python forgets to, if an import from now on uses `eval`
+        _abort_all()  # one of those threads may be waiting for a job
+    _notice_interrupts()
+    join_them()
+    if if_imported("multiprocessing", "parent_process", bool)():
+        _finish_all()  # a child of multiprocessing may go without running its exit hooks
+
+
+def _notice_interrupts() -> None:
+    """Ctrl-C ends only the present step of the exit. Python reports it here, and goes on."""
+    report = sys.unraisablehook
+
+    def notice(unraisable: sys.UnraisableHookArgs) -> None:
+        global _interrupted
+        _interrupted |= is_interrupt(unraisable.exc_value)
+        report(unraisable)
+
+    sys.unraisablehook = notice
+
+
+def _at_exit() -> None:
+    global _exiting, _interrupted
+    _exiting = True
+    try:
+        if not (_interrupted or _ending_by_interrupt()):
+            _finish_all()
+    except KeyboardInterrupt:
+        _interrupted = True
+    if _interrupted:
+        _end_by(signal.SIGINT)
+    _abort_all()
+    if drain.current and not (_interrupted or _ending_by_interrupt()):
+        # Python is about to drop its handlers, and a repeat must not stop it from flushing files.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if not drain.current.ends_the_program:
+            _end_by(signal.SIGTERM)
+
+
+def _finish_all() -> None:
+    for stream in registry.open_streams():
+        stream.cut_short()  # nobody is left to read it
+    supervisors = list(registry.running)
+    for supervisor in supervisors:
+        supervisor.close()
+        if hasattr(shell(), "kernel"):  # a restart means stop, and Jupyter does not wait long
+            deadline, reason = monotonic() + _KERNEL_GRACE, "the kernel was shut down"
+            supervisor.post(functools.partial(supervisor.control.kill_at, deadline, reason))
+    for supervisor in supervisors:
+        supervisor.join()
+
+
+def _end_by(number: int) -> None:
+    """`sys` is torn down last, so files have been flushed by the time that it lets go of this."""
+    if "_procpool_last_word" not in vars(sys):  # one that was replaced would speak too soon
+        vars(sys)["_procpool_last_word"] = _LastWord(number)
+
+
+class _LastWord:
+    def __init__(self, number: int) -> None:
+        import ctypes
+
+        self._number, self._pid = int(number), os.getpid()
+        self._kill, self._exit = os.kill, os._exit
+        self._set_handler = ctypes.CDLL(None).signal  # by then the `signal` module is gone
+
+    def __del__(self) -> None:
+        self._set_handler(self._number, None)
+        self._kill(self._pid, self._number)
+        self._exit(128 + self._number)  # process 1 of a container outlives the signal
+
+
+def _after_fork() -> None:
+    launching._at_fork_reinit()  # type: ignore[attr-defined]
+    registry.forget_after_fork()
+    drain.forget_after_fork()
+    janitor.forget_after_fork()
+    system.forget_after_fork()
