@@ -8,6 +8,7 @@ Statements go straight to the driver: a toolkit in between doubles the cost of a
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -36,9 +37,12 @@ class Database(ABC):
 
     serves_one_machine = False
 
+    ring_gap = RING_GAP
+
     def __init__(self) -> None:
         # By process: a forked child must neither use its parent's connections nor close them.
         self._idle: defaultdict[int, list[Any]] = defaultdict(list)
+        self._last_ring = 0.0
         weakref.finalize(self, _close_idle, self._idle)
 
     def run(self, sql: str, /, **params: object) -> list[Row]:
@@ -80,6 +84,13 @@ class Database(ABC):
         except self.driver_error as error:
             raise self._explain(error) from None
 
+    def ring(self) -> None:
+        """Tell idle runners to look for work. It never fails, since they look anyway in the end."""
+        if (now := time.monotonic()) >= self._last_ring + self.ring_gap:
+            self._last_ring = now
+            with suppress(OSError, DatabaseError):
+                self._ring()
+
     def close(self) -> None:
         _close_idle(self._idle)
 
@@ -116,8 +127,7 @@ class Database(ABC):
         """Make the lasting settings that the queue relies on."""
 
     @abstractmethod
-    def ring(self) -> None:
-        """Tell idle runners to look for work. It never fails, since they look anyway in the end."""
+    def _ring(self) -> None: ...
 
     @abstractmethod
     def bell(self) -> AbstractContextManager[Bell]:

@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import msgspec
@@ -21,6 +20,7 @@ from procpool.errors import JobKilled, PoolClosed, WorkerStartError
 from procpool.queue import call, outcomes
 from procpool.queue.claiming import Claim
 from procpool.queue.encoding import loads
+from procpool.queue.mailbox import Mailbox
 from procpool.queue.outcomes import Outcome
 from procpool.queue.reading import short_name
 
@@ -50,7 +50,7 @@ class Flight:
         self._last_finish = 0.0
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
-        self._done: SimpleQueue[tuple[JobResult, float] | None] = SimpleQueue()
+        self._done: Mailbox[tuple[JobResult, float] | None] = Mailbox()
         self._submitter = functools.lru_cache(256)(self._make_submitter)
 
     @contextmanager
@@ -106,13 +106,8 @@ class Flight:
         gathered: list[Outcome] = []
         enough = len(self) // 2 if len(self) > self._workers else 0
         deadline = time.monotonic() + (GATHER_TIME if enough else timeout)
-        while True:
-            wait = 0.0 if len(gathered) >= max(enough, 1) else deadline - time.monotonic()
-            try:
-                news = self._done.get(timeout=max(wait, 0.0))
-            except Empty:
-                break
-            if news is None:
+        while self._done.wait(0.0 if len(gathered) >= max(enough, 1) else deadline):
+            if (news := self._done.items.popleft()) is None:
                 deadline = 0.0 if self.has_free_worker else deadline
                 continue
             result, ended = news

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import re
 import select
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -18,7 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import tuple_row
 from psycopg.types.string import TextLoader
 
-from procpool.queue.database import RING_GAP, Bell, Database, Row
+from procpool.queue.database import Bell, Database, Row
 from procpool.queue.errors import DatabaseError, DatabaseUnavailable
 
 # A URL may override these. They bound how long a dead network can hold up a call.
@@ -50,7 +49,6 @@ class Postgres(Database):
         super().__init__()
         self._params = _parse(url)
         self._name: list[Row] = []
-        self._last_ring = 0.0
         user, host, port, name = (self._params.get(p) for p in ("user", "host", "port", "dbname"))
         self.location = "postgresql://{}{}{}/{}".format(
             f"{user}@" if user else "", host or "", f":{port}" if port else "", name or ""
@@ -69,13 +67,10 @@ class Postgres(Database):
     def prepare(self) -> None:
         """Each session makes its own."""
 
-    def ring(self) -> None:
+    def _ring(self) -> None:
         # Never in a job's transaction: one that notifies holds a lock of the whole server while
         # its commit waits for the disk, and cannot be prepared for a two-phase commit.
-        if (now := time.monotonic()) > self._last_ring + RING_GAP:
-            self._last_ring = now
-            with suppress(DatabaseError):
-                self.run("NOTIFY procpool")
+        self.run("NOTIFY procpool")
 
     @contextmanager
     def bell(self) -> Iterator[Bell]:

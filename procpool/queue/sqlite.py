@@ -48,6 +48,7 @@ _TYPES = {
 class SQLite(Database):
     driver_error = sqlite3.Error
     serves_one_machine = True
+    ring_gap = 0.0005  # Ringing costs little here: a twentieth of a commit.
 
     def __init__(self, path: str) -> None:
         if sqlite3.sqlite_version_info < OLDEST:
@@ -80,11 +81,8 @@ class SQLite(Database):
         tx.run("UPDATE procpool_schema SET version = version WHERE FALSE")
         return tx
 
-    def ring(self) -> None:
-        try:
-            os.utime(self.location)  # By name: closing a descriptor would drop SQLite's locks.
-        except OSError:
-            pass
+    def _ring(self) -> None:
+        os.utime(self.location)  # By name: closing a descriptor would drop SQLite's locks.
 
     @contextmanager
     def bell(self) -> Iterator[Bell]:

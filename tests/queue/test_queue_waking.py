@@ -1,6 +1,8 @@
 """An idle runner sleeps, and wakes for whatever makes work."""
 
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,6 +10,7 @@ import queue_jobs as jobs
 from support import PATIENCE, eventually
 
 from procpool.queue import pacing
+from procpool.queue.mailbox import Mailbox
 from procpool.queue.pacing import Pace
 from procpool.wire import system
 
@@ -38,7 +41,7 @@ def sleeper(queue, monkeypatch):
 
     monkeypatch.setattr(pacing, "REST", 1e6)
     monkeypatch.setattr(Pace, "pause", pause_for_ever)
-    monkeypatch.setattr("procpool.queue.postgres.RING_GAP", 0)
+    monkeypatch.setattr(queue._database, "ring_gap", 0)
     with ThreadPoolExecutor(1) as thread:
         end = thread.submit(queue.work, 1, queues="default", lease="1h", stop=stop)
         yield wait_until_asleep
@@ -85,6 +88,18 @@ def test_the_bell_is_heard_again_after_a_restart(queue, server, sql, sleeper, mo
     eventually(lambda: sql("SELECT 1 FROM pg_stat_activity WHERE query = 'LISTEN procpool'"))
     sleeper()
     assert queue.result(queue.enqueue(jobs.add, 1), timeout=PATIENCE) == 1
+
+
+def test_a_wait_ends_though_its_time_runs_out_in_a_signal_handler():
+    main = threading.get_ident()
+    previous = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.1))
+    sender = threading.Timer(0.02, signal.pthread_kill, [main, signal.SIGUSR1])
+    try:
+        sender.start()
+        assert not Mailbox().wait(time.monotonic() + 0.06)
+    finally:
+        sender.join()
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_a_job_is_found_without_a_ring(queue, start_runner, monkeypatch):
