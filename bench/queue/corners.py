@@ -7,6 +7,8 @@ queue. A "full" row starts from a table that holds 300,000 finished and 300,000 
 import argparse
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -115,6 +117,19 @@ def dashboard(queue, values, kind):
     return seconds
 
 
+def command(name, word):
+    def measurement(queue, values, kind):
+        line = [sys.executable, "-m", "procpool", "queue", name, "--db", queue.queue.location]
+        seconds, output = timed(subprocess.check_output, line, text=True)
+        check(word in output, True)
+        return seconds
+
+    return measurement
+
+
+list_command = command("list", f"negate({FULL - 1})")
+status_command = command("status", f"succeeded  {FULL}")
+
 PAIR = (OURS, "huey")
 # Row: (what is timed, measurement, kind of input, jobs, entrants).
 ROWS = {
@@ -129,6 +144,8 @@ ROWS = {
     "full-run": ("run 1,000 jobs", run, "numbers", 1000, PAIR),
     "full-status": ("count jobs by state", status, "numbers", 0, PAIR),
     "full-list": ("list the 50 soonest delayed jobs", listing, "numbers", 0, PAIR),
+    "full-cli-status": ("`procpool queue status`", status_command, "numbers", 0, (OURS,)),
+    "full-cli-list": ("`procpool queue list`", list_command, "numbers", 0, (OURS,)),
     "full-dashboard": ("make the dashboard's page", dashboard, "numbers", 0, (OURS,)),
 }
 

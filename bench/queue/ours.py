@@ -4,6 +4,7 @@ import statistics
 
 from bench.harness import check, cores, timed
 from bench.jobs import increment
+from bench.queue.entrants import fill_finished
 from bench.queue.places import empty_database
 from procpool.queue import Queue, claiming, outcomes
 from procpool.queue.lease import Lease
@@ -34,16 +35,7 @@ def finished(url, count):
 def claim_time(url, finished_rows, delayed_rows, claims=500):
     """Median seconds to record one job and take the next, in a small table and in a large one."""
     with empty_database(url) as a, empty_database(url) as b, Queue(a) as small, Queue(b) as large:
-        large._database.run(
-            """
-            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :count)
-            INSERT INTO procpool_jobs
-                (function, state, waits_for, created_at, run_at, finished_at, result)
-            SELECT :function, 'succeeded', NULL, now(), now(), now(), '1' FROM n
-            """,
-            count=finished_rows,
-            function="bench.jobs:increment",
-        )
+        fill_finished(large, finished_rows)
         large.options(delay="1d", priority=1).enqueue_many(increment, range(delayed_rows))
         turns = zip(_turns(small, claims), _turns(large, claims), strict=True)
         return [statistics.median(column) for column in zip(*turns, strict=True)]
