@@ -15,6 +15,7 @@ _FUSED = re.compile(r"((?:LOAD|STORE)_FAST)_((?:LOAD|STORE)_FAST)")
 
 _READS_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _READS_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
+_CONSTANTS = {"LOAD_CONST", "RETURN_CONST"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _NAMES = {*dis.hasname, *dis.haslocal, *dis.hasfree}
 _KIND = (
@@ -34,6 +35,13 @@ class Import(NamedTuple):
     names: tuple[str, ...]
 
 
+class Use(NamedTuple):
+    """A global as it is read in one place, and the few steps that follow."""
+
+    names: tuple[str, ...]
+    then: list[tuple[str, Any]]
+
+
 class Reading(NamedTuple):
     """A code object and those nested in it."""
 
@@ -41,12 +49,14 @@ class Reading(NamedTuple):
     globals: set[tuple[str, ...]]  # `np.linalg.norm` is ("np", "linalg", "norm")
     imports: set[Import]
     names: set[str]
+    constants: list[object]
+    uses: list[Use]
 
 
 @functools.lru_cache(maxsize=1024)
 def read(code: CodeType) -> Reading:
     steps, handlers = _steps(code)
-    reading = Reading([], set(), set(), set(code.co_names))
+    reading = Reading([], set(), set(), set(code.co_names), [], [])
     for index, (operation, argument) in enumerate(steps):
         if isinstance(argument, CodeType):
             inner = read(argument)
@@ -54,11 +64,17 @@ def read(code: CodeType) -> Reading:
             reading.globals.update(inner.globals)
             reading.imports.update(inner.imports)
             reading.names.update(inner.names)
+            reading.constants.extend(inner.constants)
+            reading.uses.extend(inner.uses)
+        elif operation in _CONSTANTS:
+            reading.constants.append(argument)
         elif operation in _READS_GLOBAL:
             end = index + 1
             while steps[end][0] in _READS_ATTRIBUTE:
                 end += 1
-            reading.globals.add(tuple(name for _, name in steps[index:end]))
+            names = tuple(name for _, name in steps[index:end])
+            reading.globals.add(names)
+            reading.uses.append(Use(names, steps[end : end + 3]))
         elif operation == "IMPORT_NAME":
             reading.imports.add(Import(steps[index - 2][1], argument, steps[index - 1][1] or ()))
         elif operation == "STORE_NAME" and argument in ("__firstlineno__", "__doc__"):

@@ -6,91 +6,89 @@ import itertools
 import json
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from procpool.checkpoint.keys import Key
 
 _WORTH_A_LISTING = 32
-_Marks = dict[str, tuple[int, int]]
+_Found = dict[str, os.stat_result]
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-class BoundFiles:
-    """Files that bound values name.
+def stamps(
+    keys: Sequence[Key], folder: str, inner: Sequence[str] = (), began: int = 0
+) -> list[str | None]:
+    """For each input, a JSON object of name: [size, nanoseconds], or None if it names no file.
 
-    One that changes during the run is taken for the jobs' own, such as a log, and later results are
-    stored without it. Otherwise such a run could never be resumed.
+    Its text is also tried as a name in each of the `inner` folders. What was written there since
+    the run `began` is left out, as several jobs may be adding to it.
     """
-
-    def __init__(self, names: Sequence[str], folder: str) -> None:
-        self._folder = folder
-        self._at_start = self._look(names)
-        self._steady = self._at_start
-
-    def added_to(self, stamps: list[str | None]) -> list[str | None]:
-        """The stamps to store for jobs that have just ended."""
-        if not self._steady:
-            return stamps
-        now = self._look(self._steady)
-        self._steady = {name: mark for name, mark in now.items() if mark == self._at_start[name]}
-        merged = {each: _encode(self._steady | json.loads(each or "{}")) for each in set(stamps)}
-        return [merged[each] for each in stamps]
-
-    def expected(self, stored: str | None, stamp: str | None) -> str | None:
-        """What `stored` is if nothing has changed, given its input's stamp."""
-        if not (stored and self._at_start):
-            return stamp
-        before = json.loads(stored)
-        watched = {name: mark for name, mark in self._at_start.items() if name in before}
-        return _encode(watched | json.loads(stamp or "{}"))
-
-    def _look(self, names: Iterable[str]) -> _Marks:
-        return _marks({name: status for name in names if (status := _stat(name, self._folder))})
-
-
-def stamps(keys: Sequence[Key], folder: str) -> list[str | None]:
-    """For each input, a JSON object of name: [size, nanoseconds], or None if it names no file."""
     names = {name for key in keys for name in key.names}
-    found = {name: status for name in _plausible(names, folder) if (status := _stat(name, folder))}
+    found = existing(names, folder)
+    for each in inner:
+        inside = existing_in(each, names, folder).items()
+        found |= {path: status for path, status in inside if status.st_mtime_ns < began}
     if not found:
         return [None] * len(keys)
-    return [_stamp(key, found, folder) for key in keys]
+    return [_stamp(key, found, folder, inner) for key in keys]
 
 
-def first_difference(old: str | None, new: str | None) -> str:
-    before, after = json.loads(old or "{}"), json.loads(new or "{}")
-    return str(next(name for name in before | after if before.get(name) != after.get(name)))
+def changed(stored: str | None, stamp: str | None, folder: str) -> str | None:
+    """A file that is not as it was stored, given the input's present stamp."""
+    before, now = json.loads(stored or "{}"), json.loads(stamp or "{}")
+    if others := before.keys() - now.keys():
+        now |= sizes_and_times(existing(others, folder))
+    return next((name for name in before | now if before.get(name) != now.get(name)), None)
 
 
-def _stamp(key: Key, found: dict[str, os.stat_result], folder: str) -> str | None:
+def existing(names: set[str], folder: str) -> _Found:
+    return {name: status for name in _plausible(names, folder) if (status := _stat(name, folder))}
+
+
+def existing_in(inner: str, names: set[str], folder: str) -> _Found:
+    paths = [f"{inner}/{name}" for name in _plausible(names, resolve(inner, folder))]
+    return {path: status for path in paths if (status := _stat(path, folder))}
+
+
+def folders_among(found: _Found, folder: str) -> list[str]:
+    """Those below `folder` are named from there, so that a project may move."""
+    names = [name for name, status in found.items() if stat.S_ISDIR(status.st_mode)]
+    # Dots and slashes alone are most often what text is split at.
+    tidy = {
+        os.path.normpath(name) for name in names if os.path.basename(name.rstrip("/")).strip(".")
+    }
+    return sorted({name.removeprefix(f"{folder}/") for name in tidy} - {folder})
+
+
+def sizes_and_times(found: _Found) -> dict[str, list[int]]:
+    return {
+        name: [status.st_size, status.st_mtime_ns]
+        for name, status in found.items()
+        if stat.S_ISREG(status.st_mode)
+    }
+
+
+def _stamp(key: Key, found: _Found, folder: str, inner: Sequence[str]) -> str | None:
     named = {name: found[name] for name in key.names if name in found}
     # Among other values a folder is most often where every job writes, and always changing.
     whole = named.get(key.names[-1]) if key.whole and named else None
     if whole and stat.S_ISDIR(whole.st_mode):
         named = _files_in(key.names[-1], folder)
-    return _encode(_marks(named))
+    for each in inner:
+        named |= {path: found[path] for name in key.names if (path := f"{each}/{name}") in found}
+    marks = sizes_and_times(named)
+    return _encode(marks) if marks else None
 
 
-def _marks(named: dict[str, os.stat_result]) -> _Marks:
-    return {
-        name: (status.st_size, status.st_mtime_ns)
-        for name, status in named.items()
-        if stat.S_ISREG(status.st_mode)
-    }
-
-
-def _encode(files: _Marks) -> str | None:
-    return json.dumps(files, sort_keys=True, separators=(",", ":")) if files else None
-
-
-def _files_in(name: str, folder: str) -> dict[str, os.stat_result]:
+def _files_in(name: str, folder: str) -> _Found:
     try:
-        paths = [os.path.join(name, entry) for entry in os.listdir(_resolve(name, folder))]
+        paths = [os.path.join(name, entry) for entry in os.listdir(resolve(name, folder))]
     except OSError:
         return {}
     return {path: status for path in paths if (status := _stat(path, folder))}
 
 
-def _resolve(name: str, folder: str) -> str:
+def resolve(name: str, folder: str) -> str:
     if name.startswith("~/"):
         return os.path.expanduser(name)
     return name if name[0] == "/" else f"{folder}/{name}"
@@ -98,7 +96,7 @@ def _resolve(name: str, folder: str) -> str:
 
 def _stat(name: str, folder: str) -> os.stat_result | None:
     try:
-        return os.stat(_resolve(name, folder))
+        return os.stat(resolve(name, folder))
     except (OSError, ValueError):
         return None
 

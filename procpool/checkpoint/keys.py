@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from procpool.checkpoint.content import SCALARS, Node, digest_plain
 from procpool.checkpoint.fingerprint import combine
+from procpool.checkpoint.names import names_among, own_name
 from procpool.checkpoint.reach import Reach
 from procpool.checkpoint.survey import Reference, Survey
 from procpool.wire.parcels import Shared
 
-_LONGEST_PATH = 4096
 _MOST_REMEMBERED = 256
 
 
@@ -34,11 +32,13 @@ class Keys:
     def key(self, value: Any) -> Key | None:
         """None for an input whose content cannot be seen, which therefore matches nothing."""
         kind = type(value)
+        if kind is int or kind is float:
+            return Key(digest_plain(value), None, (), True)
         if kind in SCALARS:
-            return Key(digest_plain(value), None, _names_among((value,)), True)
+            return Key(digest_plain(value), None, names_among((value,)), True)
         if kind is tuple and SCALARS.issuperset(map(type, value)):
             # A row of a table: the same digest as below, at a fifth of the cost.
-            return Key(digest_plain(("tuple", list(value))), None, _names_among(value), False)
+            return Key(digest_plain(("tuple", list(value))), None, names_among(value), False)
         survey = _InputSurvey(self._shared)
         digest = survey.digest(value)
         if survey.met_opaque:
@@ -47,8 +47,8 @@ class Keys:
         if survey.met_nameless:
             # Only their code tells two lambdas apart, even under a version label.
             digest = digest_plain((digest, code))
-        own_name = _own_name(value)
-        return Key(digest, code, survey.names + own_name, bool(own_name))
+        name = own_name(value)
+        return Key(digest, code, survey.names + name, bool(name))
 
     def _code_of(self, references: list[Reference]) -> str | None:
         identity = tuple([(kind, id(target)) for kind, _, target in references])
@@ -70,7 +70,7 @@ class _InputSurvey(Survey):
 
     def take_apart(self, value: Any) -> Node:
         node = super().take_apart(value)
-        self.names += _names_among(node.children) + _own_name(value)
+        self.names += names_among(node.children) + own_name(value)
         return node
 
     def shared(self, handle: Shared) -> Node:
@@ -84,32 +84,6 @@ class _InputSurvey(Survey):
         self.met_opaque |= survey.met_opaque
         self.met_nameless |= survey.met_nameless
         return node
-
-
-def bound_names(function: object, initargs: Any) -> list[str]:
-    """The text that every job is given directly, any of which may name a file."""
-    values = list(initargs or ())
-    if isinstance(function, functools.partial):
-        values += [*function.args, *function.keywords.values()]
-    return [name for value in values for name in _own_name(value)]
-
-
-def _own_name(value: Any) -> list[str]:
-    """The text of a path, or of an instance of a subclass of str."""
-    if issubclass(type(value), str):
-        return _names_among([str.__str__(value)])
-    try:
-        return _names_among([os.fspath(value)]) if hasattr(type(value), "__fspath__") else []
-    except Exception:  # Paths to remote stores refuse.
-        return []
-
-
-def _names_among(values: Sequence[Any]) -> list[str]:
-    return [
-        each if type(each) is str else os.fsdecode(each)
-        for each in values
-        if (type(each) is str or type(each) is bytes) and 0 < len(each) < _LONGEST_PATH
-    ]
 
 
 def _make_room(cache: dict[Any, Any]) -> None:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from procpool.checkpoint import files
 from procpool.checkpoint.fingerprint import take_fingerprint
-from procpool.checkpoint.keys import Key, Keys, bound_names
+from procpool.checkpoint.keys import Key, Keys
+from procpool.checkpoint.names import given_names
 from procpool.checkpoint.reach import Reach
 from procpool.checkpoint.replay import Replay, Stored
+from procpool.checkpoint.schema import PlainRow
 from procpool.checkpoint.settings import Checkpoint, FailureText
-from procpool.checkpoint.store import LARGEST_OUTCOME, Row, Store
+from procpool.checkpoint.store import LARGEST_OUTCOME, Store
+from procpool.checkpoint.watch import Watch
 from procpool.checkpoint.writer import Writer
 from procpool.errors import WorkerStartError
 from procpool.wire.pickling import dumps_for_storage
@@ -38,14 +42,23 @@ class Ledger:
             checkpoint = Checkpoint(checkpoint)
         self._name = os.fspath(checkpoint.path)
         self._folder = os.getcwd()  # Jobs see this one, wherever the caller goes next.
+        self._began = time.time_ns()
         self._said: set[str] = set()
         reach = Reach()
         self._keys = Keys(reach)
         version = None if checkpoint.version is None else str(checkpoint.version)
         fingerprint = take_fingerprint(function, parts, version, reach)
-        self._bound = files.BoundFiles(bound_names(function, parts.get("initargs")), self._folder)
+        labelled, mentions = version is not None, reach.mentions
+        given = given_names(function, parts.get("initargs"))
+        mentioned = set() if labelled else mentions.names([function, *parts.values()])
+        self._watch = watch = Watch(given, mentioned, mentions.variables, self._folder)
 
         self._store = store = Store(os.path.join(self._folder, self._name), fingerprint)
+        try:
+            watch.begin(store, labelled)
+        except BaseException:
+            store.close()
+            raise
         self._writer = Writer(store)
         weakref.finalize(self, self._writer.stop).atexit = False
         self._change = store.other_latest and fingerprint.change_since(store.other_latest)
@@ -57,9 +70,7 @@ class Ledger:
             )
         self._replay = None
         if store.largest_outcome:
-            self._replay = Replay(
-                store, self._bound, checkpoint.retry_failed, labelled=version is not None
-            )
+            self._replay = Replay(store, watch, self._folder, checkpoint.retry_failed, labelled)
         # Ids follow the order of the inputs, so that equal inputs are replayed in that order.
         self._last_id = store.last_id
         #: The most inputs to pass to `look_up` at once, so that their values fit in memory.
@@ -78,30 +89,31 @@ class Ledger:
         has failed; with no inputs, that is all it does.
         """
         self._writer.keep_up()
-        keys = [
-            captured[offset] if captured and offset in captured else self._keys.key(each)
-            for offset, each in enumerate(inputs)
-        ]
+        if captured:
+            keys = [
+                captured[offset] if offset in captured else self._keys.key(each)
+                for offset, each in enumerate(inputs)
+            ]
+        else:
+            keys = list(map(self._keys.key, inputs))
         known = {offset: key for offset, key in enumerate(keys) if key}
         if len(known) < len(keys):
             self._say("opaque", "an input whose content cannot be read is run every time")
         stored = {}
         if self._replay and known:
-            stamps = files.stamps(list(known.values()), self._folder)
-            with self._store.lock, self._store.explaining("read"):
-                for (offset, key), stamp in zip(known.items(), stamps, strict=True):
-                    answer = self._replay.claim(key, stamp)
-                    if isinstance(answer, Stored):
-                        stored[offset] = answer
-                    elif answer:
-                        self._say(answer.kind, f"not using some stored results: {answer.reason}")
+            answers = self._replay.answers(list(known.values()))
+            for offset, answer in zip(list(known), answers, strict=True):
+                if isinstance(answer, Stored):
+                    stored[offset] = answer
+                    del known[offset]
+                elif answer:
+                    self._say(answer.kind, f"not using some stored results: {answer.reason}")
         if self._change and len(stored) < len(keys):
             self._say("fingerprint", f"not using the stored results: {self._change}")
         tickets: list[object] = [None] * len(keys)
-        for offset, key in known.items():
-            if offset not in stored:
-                self._last_id += 1
-                tickets[offset] = self._last_id, key
+        for result, (offset, key) in enumerate(known.items(), self._last_id + 1):
+            tickets[offset] = result, key
+        self._last_id += len(known)
         return tickets, stored
 
     def record(
@@ -115,10 +127,13 @@ class Ledger:
         """Take down jobs that have ended, before the consumer can change their values or files."""
         try:
             offsets = [offset for offset, ticket in enumerate(tickets) if ticket]
-            stamps = files.stamps([tickets[offset][1] for offset in offsets], self._folder)
-            stamps = self._bound.added_to(stamps)
+            if not offsets:
+                return
+            self._watch.jobs_ended(tickets[offsets[-1]][0])
+            keys = [tickets[offset][1] for offset in offsets]
+            stamps = files.stamps(keys, self._folder, self._watch.folders, self._began)
             fingerprint = self._store.fingerprint_id
-            rows = []
+            rows: list[PlainRow] = []
             for offset, stamp in zip(offsets, stamps, strict=True):
                 failed = offset in errors
                 if failed and isinstance(errors[offset], WorkerStartError):
@@ -129,7 +144,7 @@ class Ledger:
                 if outcome := self._dump(ended):
                     result, key = tickets[offset]
                     filed = result, fingerprint, key.digest, key.code, stamp, int(failed)
-                    rows.append(Row(*filed, attempts, durations[offset], outcome))
+                    rows.append((*filed, attempts, durations[offset], outcome))
             self._writer.put(rows)
         except Exception as error:
             self._writer.fail(error)

@@ -16,6 +16,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from procpool.checkpoint import bytecode, origins
+from procpool.checkpoint.mentions import Mentions
 from procpool.checkpoint.source import Source, modules_run_by
 from procpool.checkpoint.survey import Reference, Survey, bound_to
 from procpool.wire.interop import is_random_generator
@@ -36,6 +37,7 @@ class Reach:
     """It remembers the files that it has read, so it serves one run."""
 
     def __init__(self) -> None:
+        self.mentions = Mentions()  # those of the last call of `digests`
         self._source = functools.cache(Source)
         self._package_digest = functools.cache(origins.package_digest)
         self._installed_from_source = functools.cache(origins.installed_from_source)
@@ -43,6 +45,7 @@ class Reach:
     def digests(self, references: Iterable[Reference]) -> dict[str, str]:
         """By name, every definition that these references reach."""
         self._survey = survey = Survey()
+        self.mentions = Mentions()
         self._docstrings: dict[str, object] = {}
         self._reads_docstrings = False
         survey.references = list(references)
@@ -73,6 +76,7 @@ class Reach:
         if not origins.is_own_namespace(namespace):
             return function.__code__.co_qualname, written
         reading = bytecode.read(function.__code__)
+        self.mentions.add_function(function, reading)
         self._reads_docstrings |= not _READS_DOCSTRINGS.isdisjoint(reading.names)
         self._imports(reading.imports, namespace.get("__package__"))
         if reading.globals & _READS_ANY_GLOBAL and _is_imported(namespace):
@@ -84,6 +88,7 @@ class Reach:
         namespace = origins.namespace_of(kind.__module__)
         self._docstrings[f"{kind.__module__}.{kind.__qualname__}"] = str(kind.__doc__)
         members = {k: v for k, v in sorted(vars(kind).items()) if not _BOOKKEEPING.fullmatch(k)}
+        self.mentions.add_class(members)
         # msgspec keeps the defaults of fields outside the class's dictionary.
         members["__struct_defaults__"] = getattr(kind, "__struct_defaults__", None)
         written = self._written(namespace, kind.__qualname__)
@@ -103,6 +108,7 @@ class Reach:
     def _global(self, target: tuple[Namespace, str]) -> object:
         namespace, name = target
         value = namespace[name]
+        self.mentions.add_global(name, value)
         location = origins.location_of(namespace)
         if is_random_generator(value) and self._source(location).is_unseeded(name):
             return type(value)
@@ -120,6 +126,7 @@ class Reach:
         """A module that the caller need not have imported: all of it, and all that it imports."""
         source = self._source(spec.origin)
         self._imports(source.imports(), spec.parent)
+        self.mentions.values.append(source.constants())
         return source.whole()
 
     def _package(self, package: object) -> object:

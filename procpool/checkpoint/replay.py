@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from procpool.checkpoint import files
 from procpool.checkpoint.keys import Key
-from procpool.checkpoint.store import Row, Store
+from procpool.checkpoint.schema import Row
+from procpool.checkpoint.store import Store
+from procpool.checkpoint.watch import Watch
 
 _WORTH_A_BOOKMARK = 32
 
@@ -26,48 +29,72 @@ class Refusal(NamedTuple):
 
 class Replay:
     def __init__(
-        self, store: Store, bound: files.BoundFiles, retry_failed: bool, labelled: bool
+        self, store: Store, watch: Watch, folder: str, retry_failed: bool, labelled: bool
     ) -> None:
         self._store = store
-        self._bound = bound
+        self._watch = watch
+        self._folder = folder
         self._kinds = (False,) if retry_failed else (False, True)
         self._labelled = labelled
         self._used = bytearray(store.last_id // 8 + 1)  # a bit for each result
         # Where to go on, for an input that occurs so often that starting over would be quadratic.
         self._bookmarks: dict[tuple[bytes, bool], int] = {}
 
-    def claim(self, key: Key, stamp: str | None) -> Stored | Refusal | None:
+    def answers(self, keys: Sequence[Key]) -> list[Stored | Refusal | None]:
+        stamps = files.stamps(keys, self._folder)
+        with self._store.lock, self._store.explaining("read"):
+            # One query settles nearly every input.
+            oldest = self._store.oldest_successes([key.digest for key in keys])
+            answers = []
+            for offset, (key, stamp) in enumerate(zip(keys, stamps, strict=True)):
+                row = oldest.get(offset)
+                answer = row and self._claim(row, key, False, stamp)
+                if type(answer) is not Stored:
+                    kinds = self._kinds if offset in oldest else self._kinds[1:]
+                    answer = self._search(key, stamp, kinds)
+                answers.append(answer)
+        return answers
+
+    def _search(
+        self, key: Key, stamp: str | None, kinds: Sequence[bool]
+    ) -> Stored | Refusal | None:
         refusal = None
-        fingerprint = self._store.fingerprint_id
-        for failed in self._kinds:
-            place = key.digest, failed
-            bookmark = self._bookmarks.get(place)
-            for passed, (result,) in enumerate(self._store.ids(key.digest, failed, bookmark)):
-                if bookmark or passed >= _WORTH_A_BOOKMARK:
-                    self._bookmarks[place] = result
-                if self._used[result >> 3] & 1 << (result & 7):
-                    continue
+        for failed in kinds:
+            for result in self._unused(key.digest, failed):
                 row = self._store.row(result)
-                # The user may delete rows by hand, and `by_input` would not know.
-                if not row or (row.fingerprint, row.input, row.failed) != (fingerprint, *place):
-                    continue
-                verdict = self._load(row, key, stamp)
-                if isinstance(verdict, Stored):
-                    self._used[result >> 3] |= 1 << (result & 7)
-                    return verdict
-                refusal = verdict
+                answer = row and self._claim(row, key, failed, stamp)
+                if type(answer) is Stored:
+                    return answer
+                refusal = answer or refusal
         return refusal
 
-    def _load(self, row: Row, key: Key, stamp: str | None) -> Stored | Refusal:
-        stamp = self._bound.expected(row.files, stamp)
-        if row.files != stamp:
-            return Refusal("files", f"the file {files.first_difference(row.files, stamp)} changed")
+    def _unused(self, digest: bytes, failed: bool) -> Iterator[int]:
+        bookmark = self._bookmarks.get((digest, failed))
+        for passed, (result,) in enumerate(self._store.ids(digest, failed, bookmark)):
+            if bookmark or passed >= _WORTH_A_BOOKMARK:
+                self._bookmarks[digest, failed] = result
+            if not self._used[result >> 3] & 1 << (result & 7):
+                yield result
+
+    def _claim(
+        self, row: Row, key: Key, failed: bool, stamp: str | None
+    ) -> Stored | Refusal | None:
+        byte, bit = row.id >> 3, 1 << (row.id & 7)
+        # The user may delete rows by hand, and `by_input` would not know.
+        filed = self._store.fingerprint_id, key.digest, failed
+        if self._used[byte] & bit or (row.fingerprint, row.input, row.failed) != filed:
+            return None
+        if change := self._watch.change_since(row.id):
+            return Refusal("watch", change)
+        if row.files != stamp and (name := files.changed(row.files, stamp, self._folder)):
+            return Refusal("files", f"the file {name} changed")
         if row.input_code != key.code and not self._labelled:
             return Refusal("input code", "a class or function in their inputs changed")
         try:
             outcome = pickle.loads(row.outcome)
         except Exception as error:
             return Refusal("load", f"they no longer load ({error!r})")
-        if row.failed and type(outcome) is not str:
+        self._used[byte] |= bit
+        if failed and type(outcome) is not str:
             return Stored(None, outcome, row.attempts, row.duration)
         return Stored(outcome, None, row.attempts, row.duration)

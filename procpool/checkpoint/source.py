@@ -58,6 +58,9 @@ class Source:
         uses = re.findall(rf"(?m)\b{name}(?:\.seed\(|(?::[^=\n]*| *)= *(.*))".encode(), self._text)
         return bool(uses) and all(map(_UNSEEDED.match, uses))
 
+    def constants(self) -> list[object]:
+        return [node.value for node in ast.walk(self._tree) if isinstance(node, ast.Constant)]
+
     def imports(self) -> Iterator[Import]:
         for node in ast.walk(self._tree):
             if isinstance(node, ast.Import):

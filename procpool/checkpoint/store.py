@@ -1,4 +1,4 @@
-"""The SQLite file: its format, its lock, and the few statements that a run needs."""
+"""The SQLite file: its lock, and the few statements that a run needs."""
 
 from __future__ import annotations
 
@@ -9,61 +9,28 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any
 
+from procpool.checkpoint import schema, versions
 from procpool.checkpoint.fingerprint import Fingerprint
+from procpool.checkpoint.schema import PlainRow, Row
 from procpool.checkpoint.settings import CheckpointError
 
-FORMAT = 1
-APPLICATION_ID = int.from_bytes(b"PPcp")
 LARGEST_OUTCOME = 900_000_000  # SQLite refuses a row of 10**9 bytes.
 
-_SCHEMA = """
-CREATE TABLE fingerprints (
-    id INTEGER PRIMARY KEY,
-    code TEXT NOT NULL,
-    bound TEXT NOT NULL,
-    details TEXT NOT NULL,
-    indexed_through INTEGER NOT NULL,
-    largest_outcome INTEGER NOT NULL DEFAULT 0,
-    UNIQUE (code, bound)
-);
-CREATE TABLE results (
-    id INTEGER PRIMARY KEY,
-    fingerprint INTEGER NOT NULL REFERENCES fingerprints,
-    input BLOB NOT NULL,
-    input_code TEXT,
-    files TEXT,
-    failed INTEGER NOT NULL,
-    attempts INTEGER NOT NULL,
-    duration REAL NOT NULL,
-    outcome BLOB NOT NULL
-);
-CREATE TABLE by_input (
-    fingerprint INTEGER NOT NULL,
-    input BLOB NOT NULL,
-    failed INTEGER NOT NULL,
-    result INTEGER NOT NULL,
-    PRIMARY KEY (fingerprint, input, failed, result)
-) WITHOUT ROWID
+# The keys come as one blob, so that one prepared statement serves any number of them.
+# `LIMIT -1` keeps SQLite from looking each up twice.
+_OLDEST_SUCCESSES = """
+WITH RECURSIVE places (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM places LIMIT length(:keys) / 16)
+SELECT n, results.* FROM (
+    SELECT n, (
+        SELECT min(result) FROM by_input
+        WHERE fingerprint = :fingerprint AND input = substr(:keys, n * 16 + 1, 16) AND failed = 0
+    ) AS oldest FROM places LIMIT -1
+) LEFT JOIN results ON id = oldest WHERE oldest
 """
-_OF_NEWEST_RESULT = (
-    "FROM fingerprints WHERE id = (SELECT fingerprint FROM results ORDER BY id DESC LIMIT 1)"
-)
 _INDEX_STEP = 1_000_000  # rows a statement, between which Ctrl-C is heard
 _LOCK_PATIENCE = 0.5  # seconds
-
-
-class Row(NamedTuple):
-    id: int
-    fingerprint: int
-    input: bytes
-    input_code: str | None
-    files: str | None
-    failed: int
-    attempts: int
-    duration: float
-    outcome: bytes
 
 
 class Store:
@@ -72,7 +39,7 @@ class Store:
     def __init__(self, path: str, fingerprint: Fingerprint) -> None:
         self.path = path
         self._pid = os.getpid()
-        self.lock = threading.RLock()  # to be held around `ids` and `row`
+        self.lock = threading.RLock()  # to be held around `oldest_successes`, `ids` and `row`
         if os.path.exists(path) and not os.path.isfile(path):
             raise CheckpointError(f"the checkpoint {path} is not a regular file")
         if not os.path.isdir(os.path.dirname(path)):
@@ -82,11 +49,16 @@ class Store:
                 path, timeout=_LOCK_PATIENCE, isolation_level=None, check_same_thread=False
             )
             try:
-                self._take()
-                self.adopted = not fingerprint.code_details and self._adopt(fingerprint)
+                self._db.execute("BEGIN EXCLUSIVE")
+                # The lock is kept from now on. Asked for sooner, it would have two runs keep their
+                # read locks while they wait, and both be refused.
+                self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+                schema.prepare(self._db, path)
+                labelled = not fingerprint.code_details
+                self.adopted = labelled and versions.adopt(self._db, fingerprint)
                 self._file_under(fingerprint)
                 self._index()
-                self.other_latest = self._other_latest()
+                self.other_latest = versions.other_latest(self._db, self.fingerprint_id)
             except BaseException:
                 self._db.close()
                 raise
@@ -104,64 +76,11 @@ class Store:
         if code == sqlite3.SQLITE_BUSY:
             return CheckpointError(f"the checkpoint {self.path} is in use by another run")
         if code == sqlite3.SQLITE_NOTADB:
-            return self._foreign()
+            return schema.foreign(self.path)
         message = f"cannot {action} the checkpoint {self.path}: {error}"
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             message += ". What it holds is safe; make room on its disk and run again"
         return CheckpointError(message)
-
-    def _foreign(self) -> CheckpointError:
-        return CheckpointError(f"{self.path} is not a procpool checkpoint; it was left as it is")
-
-    def _take(self) -> None:
-        """Lock the file until it is closed, and check its format or give it one."""
-        db = self._db
-        db.execute("BEGIN EXCLUSIVE")
-        # Only now: two runs that kept their read locks while waiting would both be refused.
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if not os.path.getsize(self.path):
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {FORMAT}")
-            for statement in _SCHEMA.split(";"):
-                db.execute(statement)
-        if db.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
-            raise self._foreign()
-        (found,) = db.execute("PRAGMA user_version").fetchone()
-        if found != FORMAT:
-            raise CheckpointError(
-                f"the checkpoint {self.path} has format {found}, and this release of procpool "
-                f"reads format {FORMAT}; upgrade procpool"
-            )
-
-    def _adopt(self, labelled: Fingerprint) -> bool:
-        """Give the file's first label the latest run's results. Each keeps its bound values."""
-        db = self._db
-        rows = db.execute("SELECT id, code, bound, details FROM fingerprints").fetchall()
-        known = {row[0]: _fingerprint(*row[1:]) for row in rows}
-        code: str | None = labelled.code  # A digest that is given as a label becomes one.
-        if all(each.code_details and each.code != code for each in known.values()):
-            code = self._latest_code()
-            if not any(
-                (each.code, each.bound) == (code, labelled.bound) for each in known.values()
-            ):
-                return False
-        for number, each in known.items():
-            if each.code == code and each.code_details:
-                db.execute(
-                    "UPDATE fingerprints SET code = ?, details = ? WHERE id = ?",
-                    (labelled.code, _details(each._replace(code_details={})), number),
-                )
-        return code != labelled.code
-
-    def _latest_code(self) -> str | None:
-        """The code of the last run that stored or replayed results, if the file can tell."""
-        # A run that only replays leaves one trace: it indexes through the newest result.
-        codes = self._db.execute(
-            "SELECT DISTINCT code FROM fingerprints"
-            " WHERE largest_outcome AND indexed_through >= (SELECT max(id) FROM results)"
-        ).fetchall()
-        codes = codes or self._db.execute(f"SELECT code {_OF_NEWEST_RESULT}").fetchall()
-        return codes[0][0] if len(codes) == 1 else None
 
     def _file_under(self, fingerprint: Fingerprint) -> None:
         db = self._db
@@ -173,7 +92,7 @@ class Store:
         db.execute(
             "INSERT OR IGNORE INTO fingerprints (code, bound, details, indexed_through)"
             " VALUES (?, ?, ?, ?)",
-            (fingerprint.code, fingerprint.bound, _details(fingerprint), self.last_id),
+            (fingerprint.code, fingerprint.bound, versions.details(fingerprint), self.last_id),
         )
         self.fingerprint_id: int
         self.largest_outcome: int  # 0 while this fingerprint has no results
@@ -208,12 +127,29 @@ class Store:
             )
             db.execute("COMMIT")
 
-    def _other_latest(self) -> Fingerprint | None:
-        """The fingerprint of the newest result, unless it is the present one."""
-        row = self._db.execute(
-            f"SELECT code, bound, details {_OF_NEWEST_RESULT} AND id != ?", (self.fingerprint_id,)
-        ).fetchone()
-        return _fingerprint(*row) if row else None
+    def views(self) -> list[tuple[int, Any]]:
+        """What earlier runs saw, each with the id that its results come after."""
+        select = "SELECT after_result, seen FROM views WHERE fingerprint = ? ORDER BY 1"
+        with self.lock, self.explaining("read"):
+            rows = self._db.execute(select, (self.fingerprint_id,))
+            return [(after, json.loads(seen)) for after, seen in rows]
+
+    def put_view(self, view: object, after: int, replacing: int) -> None:
+        """It takes the place of those from `replacing` on."""
+        with self.lock, self.explaining("write"), self._db as db:
+            db.execute("BEGIN")
+            db.execute(
+                "DELETE FROM views WHERE fingerprint = ? AND after_result >= ?",
+                (self.fingerprint_id, replacing),
+            )
+            row = self.fingerprint_id, after, json.dumps(view)
+            db.execute("INSERT INTO views VALUES (?, ?, ?)", row)
+
+    def oldest_successes(self, keys: Sequence[bytes]) -> dict[int, Row | None]:
+        """By offset, the first success of each input that has one; None if it was deleted."""
+        given = {"keys": b"".join(keys), "fingerprint": self.fingerprint_id}
+        rows = self._db.execute(_OLDEST_SUCCESSES, given)
+        return {row[0]: row[1] and tuple.__new__(Row, row[1:]) for row in rows}
 
     def ids(self, key: bytes, failed: bool, past: int | None) -> sqlite3.Cursor:
         """Earlier runs' results for an input: successes oldest first, failures newest first."""
@@ -229,7 +165,7 @@ class Store:
         row = self._db.execute("SELECT * FROM results WHERE id = ?", (result,)).fetchone()
         return Row._make(row) if row else None
 
-    def append(self, rows: Sequence[Row]) -> None:
+    def append(self, rows: Sequence[PlainRow]) -> None:
         """Commit all of these, or none."""
         width = len(Row._fields)
         marks = f"({','.join('?' * width)})"
@@ -254,12 +190,3 @@ class Store:
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))
-
-
-def _details(fingerprint: Fingerprint) -> str:
-    return json.dumps({"code": fingerprint.code_details, "bound": fingerprint.bound_details})
-
-
-def _fingerprint(code: str, bound: str, details: str) -> Fingerprint:
-    parts = json.loads(details)
-    return Fingerprint(code, bound, parts["code"], parts["bound"])

@@ -7,7 +7,8 @@ import queue
 import threading
 import time
 
-from procpool.checkpoint.store import Row, Store
+from procpool.checkpoint.schema import PlainRow
+from procpool.checkpoint.store import Store
 
 _GATHER_SECONDS = 0.25
 _GATHER_BYTES = 8 << 20
@@ -21,7 +22,7 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
         # Rows and their size; an event to set once all before it is written; or None, to stop.
-        self._queue = queue.SimpleQueue[tuple[list[Row], int] | threading.Event | None]()
+        self._queue = queue.SimpleQueue[tuple[list[PlainRow], int] | threading.Event | None]()
         self._bytes_put = self._bytes_done = 0
         self._error: BaseException | None = None
         self._error_raised = False
@@ -31,8 +32,8 @@ class Writer:
         self._thread.start()
         atexit.register(self.close)
 
-    def put(self, rows: list[Row]) -> None:
-        size = sum([len(row.outcome) for row in rows]) + _ROW_BYTES * len(rows)
+    def put(self, rows: list[PlainRow]) -> None:
+        size = sum([len(row[-1]) for row in rows]) + _ROW_BYTES * len(rows)
         self._bytes_put += size
         self._queue.put((rows, size))
 
@@ -74,7 +75,7 @@ class Writer:
             atexit.unregister(self.close)
 
     def _commit_next(self) -> bool:
-        rows: list[Row] = []
+        rows: list[PlainRow] = []
         size = 0
         item = self._queue.get()
         deadline = time.monotonic() + _GATHER_SECONDS

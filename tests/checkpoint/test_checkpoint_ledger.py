@@ -397,8 +397,8 @@ def test_an_empty_file_becomes_a_checkpoint():
 
 def test_a_later_format_and_a_truncated_file_are_refused():
     run(list(range(1000)))
-    query("PRAGMA user_version = 2")
-    with pytest.raises(CheckpointError, match=r"has format 2.*upgrade procpool"):
+    query("PRAGMA user_version = 3")
+    with pytest.raises(CheckpointError, match=r"has format 3.*upgrade procpool"):
         run([1])
     os.truncate("run.db", 8192)
     with pytest.raises(CheckpointError, match=r"cannot open the checkpoint .*malformed"):
