@@ -9,7 +9,8 @@ Result threads call these functions, with `launching` held.
 
 from __future__ import annotations
 
-from _socket import MSG_NOSIGNAL, socket, socketpair
+import _socket
+from _socket import socket, socketpair
 from contextlib import suppress
 from subprocess import DEVNULL, Popen
 
@@ -44,7 +45,7 @@ def _tell() -> None:
         _shell = _shell or _start()
         line = f"{' '.join(map(str, _sessions))}\n".encode()
         try:
-            complete = _shell[1].send(line, MSG_NOSIGNAL) == len(line)
+            complete = _shell[1].send(line, getattr(_socket, "MSG_NOSIGNAL", 0)) == len(line)
         except OSError:
             complete = False
         if not complete:
