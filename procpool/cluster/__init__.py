@@ -12,6 +12,11 @@ so reports and whatever is urgent go as calls through the scheduler instead.
 """
 
 from procpool.cluster.errors import ClusterError
-from procpool.cluster.pool import ClusterPool
+
+try:
+    from procpool.cluster.pool import ClusterPool
+except ModuleNotFoundError as error:
+    error.add_note("A cluster needs the 'cluster' extra: pip install 'procpool[cluster]'")
+    raise
 
 __all__ = ["ClusterError", "ClusterPool"]

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
-from concurrent.futures import Future, wait
 from itertools import count, islice
 from math import inf
 from pickle import loads
 from time import monotonic
 from typing import Any
 
-from procpool.cluster import messages, sealed
-from procpool.cluster.line import PATIENCE, Line
+from procpool.cluster import messages
+from procpool.cluster.line import Line
 from procpool.cluster.link import Link, Target
-from procpool.cluster.losses import GUILTY, SUSPECT, Losses
-from procpool.cluster.remote import Remote, Trip
+from procpool.cluster.losses import SUSPECT, Losses
+from procpool.cluster.questions import Questions
+from procpool.cluster.remote import Remote
 from procpool.cluster.roster import NamedRoster
 from procpool.cluster.shipper import Shipper
-from procpool.errors import JobKilled, WorkerCrashed, WorkerStartError
+from procpool.cluster.trip import STRETCH, Trip
+from procpool.errors import WorkerStartError
 from procpool.scheduling.work import Batch, Outcome, Slot
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
 from procpool.supervisor.routine import Setup
 from procpool.wire.pickling import summarise
-
-# Batches of short jobs are this many times as long as local ones, to outlast a round trip.
-_STRETCH = 5
-_SHORT = 0.035  # seconds; from behind a longer job, a host would only give the others back
 
 
 class _NoWatch:
@@ -40,7 +35,7 @@ class _NoWatch:
 
 
 class ClusterCrew:
-    """Runs on the result thread, but for `measure_elsewhere`."""
+    """Runs on the result thread."""
 
     def __init__(
         self,
@@ -61,8 +56,9 @@ class ClusterCrew:
         self._lines: dict[int, Line] = {}  # by worker
         self._closing: dict[Line, bool] = {}  # whether it was told to hurry
         self._numbers = count()
-        self._recalled_at = 0.0
-        self._positions: dict[int, int] = {}
+        self.questions = asks = Questions(supervisor, self.on_loss)
+        self.recall, self.kill, self.running = asks.recall, asks.kill, asks.running
+        self.has_left, self.measure_elsewhere = asks.has_left, asks.measure
         self._link = Link(target, self, supervisor.post)
 
     # Hosts
@@ -113,22 +109,12 @@ class ClusterCrew:
                 for batch in slot.batches:
                     self._scheduler.started(batch, now)
                     self.losses.add(batch)
-                if slot.batches:
-                    self._fail_if_guilty(slot.batches[0], line, now)
+                if slot.batches and (verdict := self.losses.verdict(slot.batches[0], line.address)):
+                    self._scheduler.report(slot.batches[0], verdict, now)
                 self._scheduler.lose(slot, now)
                 slot.worker.trips.clear()
                 slot.worker.is_up = False
         self._roster.assign(set(self._lines), now)
-
-    def _fail_if_guilty(self, batch: Batch, line: Line, now: float) -> None:
-        if batch.kept == 1 and self.losses.most(batch) >= GUILTY and not batch.spans[0].doom:
-            pid = batch.slot.worker.pid
-            error = WorkerCrashed(
-                f"{GUILTY} hosts were lost while they had this job, the last {line.address};"
-                " it may use up their memory (try a memory_limit)",
-                pid,
-            )
-            self._scheduler.report(batch, Outcome([None], {0: error}, pid), now)
 
     def start(self, slot: Slot, now: float) -> None:
         line = self._lines[slot.index]
@@ -175,7 +161,7 @@ class ClusterCrew:
         if not remote.trips:
             remote.batch_began = now
         remote.trips[number] = Trip(batch, number)
-        remote.shipper.ship(batch, number, batch.source.pace.seconds * _STRETCH)
+        remote.shipper.ship(batch, number, batch.source.pace.seconds * STRETCH)
 
     def on_news(self, line: Line, news: list[bytes]) -> None:
         for data in filter(None, news) if line in self._shippers else ():
@@ -215,89 +201,12 @@ class ClusterCrew:
             scheduler.recall(batch, content[0], now)
         elif kind == messages.REPORT:
             self._count_crashes(remote, content.pop())
-            self._report(trip, Outcome(*content), remote.line.address, now)
+            scheduler.report(batch, trip.open(Outcome(*content), remote.line.address), now)
         else:
-            if jobs := batch.reported:
-                stretch = _STRETCH if trip.seconds < jobs * _SHORT else 1
-                batch.source.pace.record(jobs, trip.seconds / stretch, trip.size)
+            trip.record_pace()
             del remote.trips[trip.number]
             remote.batch_began = now
             scheduler.close(batch, now)
-
-    def _report(self, trip: Trip, outcome: Outcome, host: str, now: float) -> None:
-        batch, jobs = trip.batch, len(outcome.values)
-        trip.size += sealed.unseal(outcome, host)
-        trip.seconds += jobs * outcome.seconds
-        if batch.reported + jobs == batch.kept and (doom := batch.spans[-1].doom):
-            # Once `kill` has said yes, it makes no difference that the job ended a moment later.
-            if trip.killed or isinstance(outcome.errors.get(jobs - 1), JobKilled):
-                outcome.values[-1], outcome.errors[jobs - 1] = None, doom
-        self._scheduler.report(batch, outcome, now)
-
-    # Questions
-
-    def _put(self, kind: int, slots: Iterable[Slot]) -> dict[Line, Future[Any]]:
-        about = defaultdict(list)
-        for slot in slots:
-            about[slot.worker.line].append((slot.index, list(slot.worker.trips)))
-        return {line: line.ask(kind, each) for line, each in about.items()}
-
-    def _ask(self, kind: int, slots: Iterable[Slot]) -> dict[int, Any]:
-        """Ask all their hosts at once, and wait. One that does not answer is lost."""
-        answers: dict[int, Any] = {}
-        for line, future in self._put(kind, slots).items():
-            if (answer := future.result()) is None:
-                self.on_loss(line, ConnectionError("it does not answer"))
-            answers |= answer or {}
-        return answers
-
-    def recall(self, slot: Slot, now: float) -> None:
-        """It waits for the host's word, because `cancel` must know that a job will not start."""
-        if not slot.worker.can_be_recalled():
-            return
-        # A second recall at one moment is part of a sweep, which must not cost a trip a worker.
-        sweep, self._recalled_at = now == self._recalled_at, now
-        slots = list(self._roster.slots.values()) if sweep else [slot]
-        slots = [each for each in slots if each.worker.can_be_recalled()]
-        answers = self._ask(messages.RECALL, slots)
-        for each in slots:
-            for trip in reversed(each.worker.trips.values()):
-                kept, trip.left = answers.get(trip.number, (trip.batch.kept, True))
-                trip.recalled = True
-                self._scheduler.recall(trip.batch, kept, now)
-
-    def has_left(self, batch: Batch) -> bool:
-        return any(trip.left for trip in batch.slot.worker.trips.values() if trip.batch is batch)
-
-    def kill(self, slot: Slot, at: float) -> None:
-        trips = slot.worker.trips.values()
-        doomed = [trip for trip in trips if trip.batch.spans and trip.batch.spans[-1].doom]
-        for trip in doomed:
-            trip.killed |= at <= monotonic()
-        slot.worker.line.ask(messages.KILL, [(slot.index, [trip.number for trip in doomed])])
-
-    def find_running(self) -> None:
-        busy = [slot for slot in self._roster.slots.values() if slot.batches]
-        self._positions = self._ask(messages.RUNNING, busy)
-
-    def running(self, slot: Slot) -> tuple[Batch, int] | None:
-        """As of `find_running`."""
-        for number, trip in slot.worker.trips.items():
-            if number in self._positions:
-                return trip.batch, self._positions[number]
-        return None
-
-    def measure_elsewhere(self) -> list[Any]:
-        """A host that is slow to answer is left out."""
-        supervisor, slots = self._supervisor, self._roster.slots
-        asked = supervisor.ask(
-            lambda: {} if supervisor.stopped else self._put(messages.MEASURE, slots.values()),
-            read_only=True,
-        )
-        answers: dict[int, Any] = {}
-        for future in wait((asked or {}).values(), PATIENCE).done:
-            answers |= (not future.cancelled() and future.result()) or {}
-        return [answers[index] for index in sorted(answers)]
 
     # What only local workers need
 

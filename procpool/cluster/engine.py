@@ -35,7 +35,7 @@ class ClusterControl(Control):
 
     def running(self) -> list[object]:
         if not self._supervisor.stopped:
-            self.crew.find_running()
+            self.crew.questions.find_running()
         return super().running()
 
 

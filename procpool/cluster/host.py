@@ -11,13 +11,13 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from pickle import dumps
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from time import monotonic
 from typing import Any
 
 import distributed
-from distributed.core import Status
-from distributed.protocol.serialize import Serialize
+from distributed import Status
+from distributed.protocol import to_serialize  # type: ignore[attr-defined]
 
 import procpool
 from procpool.cluster import messages
@@ -28,6 +28,7 @@ from procpool.settings import Settings
 from procpool.stats import take_snapshot
 from procpool.supervisor.routine import Setup
 from procpool.wire.parcels import Parcel
+from procpool.wire.world import current_world
 
 _BUSY_TICK, _IDLE_TICK = 0.01, 0.25
 _NEWS_INTERVAL = 0.03  # news that no idle worker waits on gathers for this long
@@ -50,6 +51,7 @@ def version() -> str:
 def register(token: str, dask_worker: Any) -> None:
     """On the worker's event loop. Nothing is started until `serve` runs."""
     host = _hosts[token] = Host(token, dask_worker)
+    # `Client.run` could bring the questions, but the worker logs a line for each such call.
     dask_worker.handlers[token] = host.answer
 
 
@@ -64,7 +66,8 @@ def deliver(token: str, number: int, packet: list[Message]) -> None:
 
 class Host:
     def __init__(self, token: str, worker: Any) -> None:
-        self.packets: SimpleQueue[tuple[int, list[Message]]] = SimpleQueue()
+        # Before Python 3.13, a SimpleQueue can wait past its timeout.
+        self.packets: Queue[tuple[int, list[Message]]] = Queue()
         self._token, self._worker, self._loop = token, worker, asyncio.get_running_loop()
         self._depot = Depot()
         self._stations: dict[int, Station] = {}
@@ -80,6 +83,7 @@ class Host:
 
     def serve(self) -> None:
         self._serving = True
+        self._generation = current_world().generation
         try:
             self._take_packets()
         finally:
@@ -113,7 +117,10 @@ class Host:
         return running and self._worker.status in _ALIVE
 
     def _act_on(self, packet: list[Message]) -> None:
-        depot = self._depot
+        depot, generation = self._depot, current_world().generation
+        if generation > self._generation:  # `Client.upload_file` has reloaded a module here
+            self._generation = generation
+            self._refresh()
         for kind, *content in packet:
             if kind == messages.BATCH:
                 index, shipment = content
@@ -126,11 +133,14 @@ class Host:
             elif kind == messages.SHOWN:
                 self._stations[content[0]].note_shown(*content[1:])
             elif kind == messages.REFRESH:
-                for station in self._stations.values():
-                    station.supervisor.post(station.supervisor.control.refresh)
+                self._refresh()
             else:
                 self._open(*content)
         packet.clear()  # the task that brought the first one holds it to the end
+
+    def _refresh(self) -> None:
+        for station in self._stations.values():
+            station.supervisor.post(station.supervisor.control.refresh)
 
     def _open(self, brief: Brief) -> None:
         settings, depot = Settings(**brief.settings), self._depot
@@ -185,7 +195,7 @@ class Host:
             answer = dumps({})
         else:
             answer = dumps(await asyncio.to_thread(self._ask_stations, kind, about))
-        return {"answer": Serialize(answer)}  # type: ignore[no-untyped-call]
+        return {"answer": to_serialize(answer)}  # type: ignore[no-untyped-call]
 
     async def _next_news(self) -> list[bytes]:
         await self._has_news.wait()

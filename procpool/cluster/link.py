@@ -71,7 +71,7 @@ class Link:
         self._resting: set[str] = set()  # lost a moment ago
         self._unfit: dict[str, WorkerStartError] = {}
         self._unreported: list[WorkerStartError] = []  # until it is known that others will do
-        self._surveyed = False
+        self._surveyed = self._deserted = False
         self._calls = Calls()
         self._changed, self._closing = asyncio.Event(), asyncio.Event()
         self._loop = _ThreadlessLoop()
@@ -149,7 +149,7 @@ class Link:
 
     async def _list_hosts(self) -> dict[str, int]:
         """Dask would go on trying to reconnect, but by then it has cancelled every task."""
-        call = self._calls.make(lambda: self._client.scheduler.ncores(), _SCHEDULER_PATIENCE)
+        call = self._calls.make(self._client.nthreads, _SCHEDULER_PATIENCE)
         listing = asyncio.create_task(call)
         try:
             while self._client.status == "running":
@@ -182,8 +182,9 @@ class Link:
         if not self._surveyed and all(line.joined for line in self._lines.values()):
             self._surveyed = True
             self._post(self._owner.on_survey)
-            if not threads:
-                logger.warning("%s has no workers yet; jobs wait for one", self._target.address)
+        if not (threads or self._deserted):
+            logger.warning("%s has no workers; jobs wait for one", self._target.address)
+        self._deserted = not threads
 
     async def _keep(self, line: Line) -> None:
         address = line.address

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from procpool.scheduling.work import Batch
+from procpool.errors import WorkerCrashed
+from procpool.scheduling.work import Batch, Outcome
 
-SUSPECT, GUILTY = 2, 4
+SUSPECT, _GUILTY = 2, 4
 
 
 class Losses:
@@ -34,6 +35,18 @@ class Losses:
         return max(
             (counts[each][index] for each, index in _jobs(batch) if each in counts), default=0
         )
+
+    def verdict(self, batch: Batch, host: str) -> Outcome | None:
+        """The failure of a job that has been lost too often, the last time with this host."""
+        if batch.kept != 1 or self.most(batch) < _GUILTY or batch.spans[0].doom:
+            return None
+        pid = batch.slot.worker.pid
+        error = WorkerCrashed(
+            f"{_GUILTY} hosts were lost while they had this job, the last {host};"
+            " it may use up their memory (try a memory_limit)",
+            pid,
+        )
+        return Outcome([None], {0: error}, pid)
 
 
 def _jobs(batch: Batch) -> Iterator[tuple[Any, int]]:

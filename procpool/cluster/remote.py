@@ -1,22 +1,14 @@
-"""What the caller knows of a worker on a host, and of the batches that it has."""
+"""What the caller knows of a worker on a host."""
 
 from __future__ import annotations
 
 from procpool.cluster.line import Line
 from procpool.cluster.messages import SHOWN
 from procpool.cluster.shipper import Shipper
-from procpool.scheduling.work import Batch, Slot
+from procpool.cluster.trip import Trip
+from procpool.scheduling.work import Slot
 
 _WORTH_TELLING = 1 << 16  # of output; a job is held up only at four times this
-
-
-class Trip:
-    """A batch that a host has."""
-
-    def __init__(self, batch: Batch, number: int) -> None:
-        self.batch, self.number = batch, number
-        self.seconds, self.size = 0.0, 0  # of the jobs reported so far
-        self.recalled = self.left = self.killed = False
 
 
 class Speaker:

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from cluster_network import Loopback, Namespaces
 from dask_cluster import LOOPBACK, Cluster
+from distributed import Client
 from support import PATIENCE, double, eventually, hold, note, notes
 
 from procpool import WorkerCrashed
@@ -62,7 +63,7 @@ def test_a_lost_host_loses_no_job(tmp_path, kind):
     assert sorted(each[:3] for each in results) == [[x, 1, x * x] for x in range(5000)]
     assert {each[3] for each in results} == {"yes", None}
     assert f"lost the host {doomed.address}" in log
-    assert len(workers) == 2
+    assert len(workers) == 3  # with their janitor
     eventually(lambda: not any(map(is_alive, workers)))
 
 
@@ -76,7 +77,7 @@ def is_alive(process):
 def test_jobs_wait_for_hosts_and_those_that_join_are_used(empty_cluster, connect, gate, caplog):
     pool = connect(empty_cluster.address)
     jobs = [pool.submit(hold, gate.folder, n) for n in range(2)]
-    eventually(lambda: "has no workers yet" in caplog.text)
+    eventually(lambda: "has no workers" in caplog.text)
     hosts = [empty_cluster.add_host(), empty_cluster.add_host()]
     assert {psutil.Process(pid).ppid() for pid in gate.started(2)} == {each.pid for each in hosts}
 
@@ -86,6 +87,26 @@ def test_jobs_wait_for_hosts_and_those_that_join_are_used(empty_cluster, connect
     assert [job.cancel() for job in jobs] == [False, False]
     gate.release()
     assert [(job.result(), job.attempts) for job in jobs] == [(0, 1), (1, 1)]
+
+    hosts[1].kill()
+    eventually(lambda: caplog.text.count("has no workers") == 2)
+
+
+def test_a_file_that_is_uploaded_again_replaces_the_workers(empty_cluster, connect, tmp_path):
+    def version():
+        import uploaded
+
+        return uploaded.VERSION
+
+    empty_cluster.add_host()
+    empty_cluster.wait_for_hosts()
+    pool, path = connect(empty_cluster.address), tmp_path / "mine" / "uploaded.py"
+    path.parent.mkdir()
+    with Client(empty_cluster.address, set_as_default=False) as client:
+        for number in (1, 22, 333):
+            path.write_text(f"VERSION = {number}")
+            client.upload_file(str(path))
+            assert pool.submit(version).result() == number
 
 
 def test_a_job_that_kills_its_host_costs_one_result(empty_cluster, connect):

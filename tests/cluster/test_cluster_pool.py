@@ -179,6 +179,11 @@ def test_what_makes_no_sense_on_a_cluster_says_so(call, message):
         call()
 
 
+def test_without_dask_the_import_names_the_extra(tmp_path):
+    script = "import sys; sys.modules['distributed'] = None; import procpool.cluster"
+    assert "pip install 'procpool[cluster]'" in run_script(tmp_path, script, check=False).stderr
+
+
 def test_a_script_that_just_ends_finishes_its_jobs(cluster, tmp_path):
     script = """
         import sys
