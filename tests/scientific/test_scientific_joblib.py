@@ -39,15 +39,17 @@ def test_a_batch_may_mix_functions_and_keywords():
     assert Parallel(batch_size=2)(tasks * 9) == [11, 3, 7, 2] * 9
 
 
-def test_tasks_behind_a_slow_one_are_shared_out_again():
+def test_tasks_behind_a_slow_one_are_shared_out_again(tmp_path, monkeypatch):
     def task(x):
-        if x >= 2990:
+        if x == 0:
             time.sleep(0.06)  # longer than a batch may take
-        return x, os.getpid()
+        if x == 1:
+            eventually((tmp_path / "9").exists)  # which began in its batch
+        (tmp_path / str(x)).touch(exist_ok=False)
+        return x
 
-    found = Parallel()(delayed(task)(x) for x in range(3000))
-    assert [x for x, _ in found] == list(range(3000))
-    assert len({pid for _, pid in found[2990:]}) == 2
+    monkeypatch.setattr(procpool.joblib.ProcpoolCall, "compute_batch_size", lambda _: 10)
+    assert Parallel(pre_dispatch="all")(map(delayed(task), range(20))) == list(range(20))
 
 
 def test_results_have_the_callers_own_classes():
