@@ -114,10 +114,10 @@ class Supervisor:
         inbox = self.inbox
         inbox.entries.append((None, action, None))
         inbox.goes_first = True
-        settled = not inbox.awake  # or it may be past reading the inbox, and about to send
+        in_time = not inbox.too_late
         if inbox.listening:
             inbox.ring()
-        return settled and not self.stopped
+        return in_time and not self.stopped
 
     def add(self, spans: list[Span]) -> None:
         def accept_all() -> None:

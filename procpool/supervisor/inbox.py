@@ -46,7 +46,7 @@ class Inbox:
         # gather instead, and is hurried only by someone who waits.
         self.listening = False
         self.lingering = False
-        self.awake = True  # the thread is not waiting for events
+        self.too_late = False  # the thread may send jobs before it next reads the entries
         self.goes_first = False  # an entry has to be read before any job is sent
         self.linger_until = self._read_at = self._shy_until = 0.0
         self._streak = 0
@@ -57,10 +57,7 @@ class Inbox:
             self.lingering = False
             if len(self.entries) < _POURING:
                 self._shy_until = now + _SHY  # each job may be waiting for the one before
-        if self.goes_first:
-            self.goes_first = False
-            return True
-        return not self.lingering and bool(self.entries)
+        return self.goes_first or (not self.lingering and bool(self.entries))
 
     def was_read(self, jobs: int, now: float) -> None:
         self._streak = jobs + (self._streak if now - self._read_at < _CLOSE_TOGETHER else 0)

@@ -37,7 +37,7 @@ class Loop:
         events: _Events = []
         offer = None
         while True:
-            inbox.awake, inbox.listening = True, False
+            inbox.listening = False
             now = monotonic()
             if offer:
                 events = self._withdraw(offer, events, now)
@@ -46,6 +46,7 @@ class Loop:
                     Bell.silence(bell)
                 else:
                     crew.handle(descriptor, what, now)
+            inbox.too_late = True
             if inbox.is_due(now):
                 jobs = self._read_inbox(now)
                 now = monotonic()
@@ -58,6 +59,7 @@ class Loop:
                 control.step(now)
             if scheduler.backlog.waiting or roster.minimum < roster.maximum:
                 self._dispatch(now)
+            inbox.too_late = False
             if scheduler.ended or scheduler.retried:
                 supervisor.deliver(now)
             if callbacks.postponed:
@@ -83,7 +85,6 @@ class Loop:
             if roster.changed or scheduler.ended or (inbox.entries and not inbox.lingering):
                 due = now
             timeout = None if due == inf else min(max(due - monotonic(), 0), _LONGEST_SLEEP)
-            inbox.awake = False
             events = poller.wait(timeout)
 
     def _withdraw(self, offer: Offer, events: _Events, now: float) -> _Events:
@@ -100,8 +101,9 @@ class Loop:
 
     def _read_inbox(self, now: float) -> int:
         """Run the actions, gather each run of like jobs into a span, and count the jobs."""
-        entries = self._supervisor.inbox.entries
-        span, jobs = None, 0
+        inbox = self._supervisor.inbox
+        jobs, inbox.goes_first = int(inbox.goes_first), False  # cancels can pour in as jobs do
+        span, entries = None, inbox.entries
         for _ in range(len(entries)):
             source, item, tag = entries.popleft()
             light = source is not None and len(item[1]) < _LIGHT and type(item[1]) is bytes
