@@ -4,28 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from pickle import dumps
 from typing import Any
 
 from procpool.cluster.messages import AS_SEGMENT, AS_WORLD
 from procpool.supervisor.routine import Routine
-from procpool.wire import segments
 from procpool.wire.parcels import Parcel, Segment
 from procpool.wire.system import directory
 from procpool.wire.world import World
 
 PARCEL_FIELDS = ("world", "function", "restart_on")
-
-
-class _SegmentCopy(Segment):
-    def __init__(self, content: bytes) -> None:
-        Parcel.__init__(self, b"")
-        self.size, self.descriptor = len(content), segments.store([memoryview(content)])
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self.descriptor >= 0:
-            close(self.descriptor)
 
 
 class _HostWorld(World):
@@ -41,8 +29,10 @@ class Depot(dict[int, Any]):
     def receive(self, parcel_id: int, form: int, content: Any) -> None:
         if form == AS_WORLD:
             self[parcel_id] = _HostWorld(*content)
+        elif form == AS_SEGMENT:
+            self[parcel_id] = Segment(memoryview(content))
         else:
-            self[parcel_id] = _SegmentCopy(content) if form == AS_SEGMENT else Parcel(content)
+            self[parcel_id] = Parcel(content)
         self[parcel_id].id = parcel_id
 
     def routine(self, fields: dict[str, Any]) -> Routine:

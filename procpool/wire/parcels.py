@@ -63,16 +63,23 @@ class Parcel:
 class Segment(Parcel):
     """A large buffer, sent as a descriptor."""
 
-    descriptor = -1
-    _live: set[int] = set()  # noqa: RUF012
-    _by_sample: dict[tuple[int, bytes], ref[Segment]] = {}  # noqa: RUF012
+    _live: dict[int, ref[Segment]] = {}  # noqa: RUF012
+    _by_sample: dict[object, ref[Segment]] = {}  # noqa: RUF012
 
-    def __init__(self, buffer: memoryview, sample: tuple[int, bytes]) -> None:
+    def __init__(self, buffer: memoryview, sample: object = None) -> None:
         super().__init__(b"")
-        self.size, self._sample = len(buffer), sample
-        self.descriptor = segments.store([buffer])
-        self._live.add(self.id)
-        self._by_sample[sample] = ref(self)
+        self.size = len(buffer)
+        self.descriptor = descriptor = segments.store([buffer])
+        live, by_sample, close = self._live, self._by_sample, os.close
+
+        # Not `__del__`, during which another thread's `of` could still find the segment.
+        def release(dead: ref[Segment]) -> None:
+            if by_sample.get(sample) is dead:
+                by_sample.pop(sample, None)
+            del live[descriptor]
+            close(descriptor)
+
+        live[descriptor] = by_sample[sample] = ref(self, release)
 
     @classmethod
     def of(cls, buffer: memoryview) -> Segment | None:
@@ -86,14 +93,6 @@ class Segment(Parcel):
             return cls(buffer, sample) if len(cls._live) < segments.descriptor_budget() else None
         except OSError:
             return None
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self.descriptor >= 0:
-            close(self.descriptor)
-            self._live.discard(self.id)
-            known = self._by_sample.get(self._sample)
-            if known and known() in (None, self):
-                self._by_sample.pop(self._sample, None)
 
 
 class Unchanging:

@@ -5,6 +5,7 @@ import gc
 import os
 import resource
 import weakref
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -184,6 +185,21 @@ def check_the_worker_keeps_no_argument_or_result():
     list(pool.imap(lambda value: [value, Token()], [Token()] * 3))
     assert pool.submit(lambda value: 1 / 0, Token()).exception()
     assert run(tokens) == 0
+
+
+def check_a_segment_that_is_closing_is_not_found_again():
+    buffer, found, close = memoryview(bytes(1 << 18)), [], os.close
+
+    def close_as_another_thread_looks(descriptor):
+        close(descriptor)
+        found.append(Segment.of(buffer))
+
+    with mock.patch("os.close", close_as_another_thread_looks):
+        segment = Segment.of(buffer)
+    closing = segment.id
+    del segment
+    assert found[0].id != closing
+    assert os.pread(found[0].descriptor, 1, 0) == bytes(1)
 
 
 run_checks(globals())
