@@ -29,9 +29,9 @@ class Submissions(Source):
     def label(self, tag: Job[Any]) -> str:
         return f"{tag.id} ({tag.name})"
 
-    def on_sent(self, tags: list[Job[Any]]) -> None:
+    def on_sent(self, tags: list[Job[Any]], sent: bool = True) -> None:
         for job in tags:
-            job._sent = True
+            job._sent = sent
 
     def deliver(self, outcome: Outcome) -> None:
         span = outcome.span

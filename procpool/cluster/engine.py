@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from time import monotonic
+
 from procpool.cluster.crew import ClusterCrew
 from procpool.cluster.link import Target
 from procpool.cluster.roster import NamedRoster
 from procpool.engine import Engine
 from procpool.errors import WorkerStartError
 from procpool.options import JobOptions
+from procpool.scheduling.work import Slot
 from procpool.settings import Settings
 from procpool.supervisor.control import Control
 
@@ -23,6 +26,10 @@ class ClusterControl(Control):
 
     def is_ready(self) -> bool:
         return bool(self._supervisor.scheduler.roster.wanted) and super().is_ready()
+
+    def _take_back(self, slot: Slot) -> None:
+        """They still count as sent, so that `cancel` is asked about each."""
+        self.crew.recall(slot, monotonic())
 
     def cancel(self, tag: object) -> None:
         """A job that a lost host had may have started there, so it is too late for that one."""

@@ -34,8 +34,8 @@ class Source:
     def deliver(self, outcome: Outcome) -> None:
         raise NotImplementedError
 
-    def on_sent(self, tags: Any) -> None:
-        """These jobs have been given to a worker."""
+    def on_sent(self, tags: Any, sent: bool = True) -> None:
+        """These jobs have been given to a worker, or taken back untouched."""
 
     def on_retry(self, tag: Any) -> None:
         """One of its jobs has failed, and waits to be tried again."""

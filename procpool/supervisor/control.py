@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from procpool.errors import JobKilled, WorkerStartError
-from procpool.scheduling.backlog import PARKED
+from procpool.scheduling.backlog import PARKED, READY
 from procpool.scheduling.work import Batch, Slot, Source, Span
 from procpool.supervisor.log import logger
 
@@ -80,9 +80,17 @@ class Control:
         scheduler = self._supervisor.scheduler
         span = scheduler.find(tag)
         if span and isinstance(span.place, Batch):
-            self._supervisor.crew.recall(span.place.slot, monotonic())
+            self._take_back(span.place.slot)
             span = scheduler.find(tag)
         return (span, span.tags.index(tag)) if span else None
+
+    def _take_back(self, slot: Slot) -> None:
+        """The jobs beside a cancelled one are often the next, and can then go the quick way."""
+        spans = [span for batch in slot.batches for span in batch.spans]
+        self._supervisor.crew.recall(slot, monotonic())
+        for span in spans:
+            if span.place is READY and not span.failures:
+                span.source.on_sent(span.tags, False)
 
     def cancel(self, tag: object) -> None:
         if found := self._locate(tag):
