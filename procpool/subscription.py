@@ -14,7 +14,7 @@ from procpool.scheduling.work import Outcome
 from procpool.supervisor.handle import Supervisor
 
 
-class _Mailbox:
+class _Listener:
     """The result thread's end. It has no reference to the subscription, so that can be dropped."""
 
     def __init__(self, supervisor: Supervisor, buffer: int) -> None:
@@ -61,19 +61,19 @@ class Subscription:
     """An iterator, an async iterator and a context manager. It ends when the pool does."""
 
     def __init__(self, supervisor: Supervisor, buffer: int) -> None:
-        self._mailbox = _Mailbox(supervisor, buffer)
+        self._listener = _Listener(supervisor, buffer)
         self._results: deque[JobResult] = deque()
         self._ended = False
-        self._finalizer = weakref.finalize(self, self._mailbox.close)
+        self._finalizer = weakref.finalize(self, self._listener.close)
         self._finalizer.atexit = False
-        supervisor.listen(self._mailbox)
+        supervisor.listen(self._listener)
 
     def _next(self, block: bool) -> JobResult | None:
         while not self._ended:
             if self._results:
-                self._mailbox.taken += 1
+                self._listener.taken += 1
                 return self._results.popleft()
-            entry = self._mailbox.queue.get(block)
+            entry = self._listener.queue.get(block)
             if isinstance(entry, Outcome):
                 source: Any = entry.span.source
                 self._results += source.results(entry)
@@ -104,12 +104,12 @@ class Subscription:
                 raise StopAsyncIteration
             except Empty:
                 wakeup = Wakeup()
-                self._mailbox.on_arrival = wakeup.release
+                self._listener.on_arrival = wakeup.release
             try:
-                if self._mailbox.queue.empty():
+                if self._listener.queue.empty():
                     await wakeup.future
             finally:
-                self._mailbox.on_arrival = None
+                self._listener.on_arrival = None
 
     def close(self) -> None:
         self._ended = True

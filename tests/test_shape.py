@@ -19,7 +19,7 @@ LAYERS = [
     " streams submission subscription view",
     "supervisor",
     "scheduling wire",
-    "errors options units",
+    "errors mailbox options units",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 PARTS = {module.name for module in pkgutil.iter_modules([str(PACKAGE)])}

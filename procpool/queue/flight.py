@@ -17,10 +17,10 @@ import msgspec
 
 from procpool import Job, JobResult, Pool
 from procpool.errors import JobKilled, PoolClosed, WorkerStartError
+from procpool.mailbox import Mailbox
 from procpool.queue import call, outcomes
 from procpool.queue.claiming import Claim
 from procpool.queue.encoding import loads
-from procpool.queue.mailbox import Mailbox
 from procpool.queue.outcomes import Outcome
 from procpool.queue.reading import short_name
 

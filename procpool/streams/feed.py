@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from itertools import count, groupby, repeat
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from procpool.engine import Engine, parcel_of, schedule
 from procpool.errors import JobKilled
+from procpool.mailbox import Mailbox
 from procpool.options import JobOptions, for_many_jobs, name_of
 from procpool.result import JobResult, Uncollected
 from procpool.scheduling.work import Outcome, Source, Span
@@ -53,7 +53,7 @@ class Feed(Source):
         schedule(self, function)
         self.id, self.name = f"stream-{next(_numbers)}", options.name or name_of(function)
         self.supervisor = engine.supervisor
-        self.arrivals: SimpleQueue[Outcome | None] = SimpleQueue()  # None only wakes the consumer
+        self.arrivals: Mailbox[Outcome | None] = Mailbox()  # None only wakes the consumer
         self.on_arrival: Callable[[], None] | None = None
         self.kept: list[Outcome] | None = None  # every outcome, if the caller wants them all
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from queue import Empty
+from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -42,7 +42,7 @@ class Flow:
         self._dropped: list[Outcome] = []
         self._next_index = self._arrived = self._failed = self._yielded = 0
         self._window: int | None = None
-        self._deadline: float | None = None
+        self._deadline = inf
         self._cut = self._closed = self.incomplete = False
         self._wants_progress = progress
         self._progress: Progress | None = None
@@ -55,7 +55,7 @@ class Flow:
 
     def begin_now(self, window: int | None, timeout: float | None) -> None:
         """As `Executor.map` does: send everything, or `window` inputs, without being iterated."""
-        self._deadline = None if timeout is None else monotonic() + timeout
+        self._deadline = inf if timeout is None else monotonic() + timeout
         self._window, self.kills, self.feed.unwatched = window, False, True
         try:
             self.engine.admit()
@@ -84,10 +84,10 @@ class Flow:
 
     def next(self) -> Outcome | None:
         """The next results to yield. None at the end, or if it would have to block and may not."""
-        reader = self._reader
+        reader, arrivals = self._reader, self.feed.arrivals.items
         while True:
-            if not self.feed.arrivals.empty():
-                self._collect(self.feed.arrivals.get())
+            if arrivals:
+                self._collect(arrivals.popleft())
                 continue
             if self._ready:
                 outcome = self._ready.popleft()
@@ -103,7 +103,7 @@ class Flow:
             if not self.blocking:
                 return None
             if self._arrived < reader.count:
-                self._collect(self._wait())
+                self._wait()
 
     @property
     def finished(self) -> bool:
@@ -115,21 +115,19 @@ class Flow:
     def is_waiting(self) -> bool:
         """Whether only an arrival can let it go on."""
         return (
-            self.feed.arrivals.empty()
+            not self.feed.arrivals.items
             and not self._ready
             and self._arrived < self._reader.count
             and not self._room()
         )
 
     def time_left(self) -> float | None:
-        return None if self._deadline is None else max(self._deadline - monotonic(), 0)
+        return None if self._deadline == inf else max(self._deadline - monotonic(), 0)
 
-    def _wait(self) -> Outcome | None:
+    def _wait(self) -> None:
         self.supervisor.expect_outcome()
-        try:
-            return self.feed.arrivals.get(timeout=self.time_left())
-        except Empty:
-            raise TimeoutError from None
+        if not self.feed.arrivals.wait(self._deadline):
+            raise TimeoutError
 
     def _collect(self, outcome: Outcome | None) -> None:
         if outcome is None:

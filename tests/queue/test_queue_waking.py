@@ -9,8 +9,8 @@ import pytest
 import queue_jobs as jobs
 from support import PATIENCE, eventually
 
+from procpool.mailbox import Mailbox
 from procpool.queue import pacing
-from procpool.queue.mailbox import Mailbox
 from procpool.queue.pacing import Pace
 from procpool.wire import system
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
+from math import inf
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -29,8 +30,8 @@ class Mailbox(Generic[T]):
         except RuntimeError:  # Another thread has just done so.
             pass
 
-    def wait(self, deadline: float) -> bool:
+    def wait(self, deadline: float = inf) -> bool:
         """Whether there is an item by this time of the monotonic clock."""
         while not self.items and (left := deadline - time.monotonic()) > 0:
-            self._quiet.acquire(timeout=left)
+            self._quiet.acquire(timeout=min(left, threading.TIMEOUT_MAX))
         return bool(self.items)
