@@ -18,7 +18,7 @@ from procpool.supervisor import janitor
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.process import launching
 from procpool.wire import system
-from procpool.wire.interop import if_imported
+from procpool.wire.identity import if_imported
 from procpool.wire.reloads import shell
 
 _KERNEL_GRACE = 1.0

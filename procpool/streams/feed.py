@@ -16,7 +16,7 @@ from procpool.scheduling.work import Outcome, Source, Span
 from procpool.streams.reading import Chunk
 from procpool.submission import each_error
 from procpool.wire.channel import ARGUMENTS, STAR
-from procpool.wire.interop import independent
+from procpool.wire.randomness import independent
 
 if TYPE_CHECKING:
     from procpool.checkpoint import Checkpoint

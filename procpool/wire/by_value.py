@@ -15,7 +15,16 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from procpool.wire import captures, failures, hints, interop, memoized, rebuild, skeletons
+from procpool.wire import (
+    captures,
+    failures,
+    hints,
+    interop,
+    memoized,
+    randomness,
+    rebuild,
+    skeletons,
+)
 from procpool.wire.memoized import CACHED_FUNCTION
 from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
 
@@ -230,7 +239,7 @@ class ByValuePickler(Pickler):
         modules = captures.submodules([*values[0].values(), *values[1].values()], facts.attributes)
         namespace = self._stand_ins[id(source)]
         if self._for_worker:
-            interop.make_independent(attributes, values, self._stand_ins)
+            randomness.make_independent(attributes, values, self._stand_ins)
             for name, value in values[0].items():
                 if type(value) is CACHED_FUNCTION and self._keeps_caches:
                     self._caches.append((namespace, name, value))

@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from procpool.wire import captures, interop
+from procpool.wire import captures, randomness
 from procpool.wire.parcels import Bundle, Parcel
 from procpool.wire.pickling import Packer, cannot_pickle, dump_plain, modules_by_value, pack
 from procpool.wire.segments import LARGE
@@ -113,7 +113,7 @@ def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
         if known is None or known.code is None:
             captures.check_home(function)
             _notice_registrations()
-            call = args, kwargs, interop.independent(function, {})
+            call = args, kwargs, randomness.independent(function, {})
             return None, _pack_apart(call) or pack(call)
         data = dump_plain((args, kwargs))
         if data is None or len(data) >= LARGE:

@@ -1,8 +1,12 @@
-"""Which worker this process is, if it is one."""
+"""What this process is: which worker, if it is one, and what it has imported or is importing."""
 
 from __future__ import annotations
 
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 index: int | None = None
 
@@ -13,6 +17,11 @@ def worker_index() -> int | None:
     No other live worker of the pool has it, and a replacement inherits it.
     """
     return index
+
+
+def if_imported(module: str, name: str, otherwise: Any) -> Any:
+    """A module can be in `sys.modules` while another thread is still importing it."""
+    return getattr(sys.modules.get(module), name, otherwise)
 
 
 def module_being_imported() -> str | None:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from procpool.wire import captures
 from procpool.wire.hints import Hints
-from procpool.wire.interop import if_imported
+from procpool.wire.identity import if_imported
 from procpool.wire.parcels import Parcel
 from procpool.wire.pickling import SCALARS
 

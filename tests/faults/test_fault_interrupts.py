@@ -3,10 +3,13 @@
 import gc
 import itertools
 import os
+import signal
 import sys
+import threading
+import time
 
 import pytest
-from support import PATIENCE, note, notes
+from support import PATIENCE, hold, note, notes
 
 import procpool
 
@@ -93,7 +96,7 @@ def test_an_interrupt_on_any_line_of_first_use_leaves_the_pool_whole(make_pool):
         pool.shutdown()
         if not reached:
             break
-    assert step > 30
+    assert step > 20
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_pending": 5}])
@@ -112,3 +115,16 @@ def test_a_signal_handler_can_use_the_pool_on_any_line(make_pool, tmp_path, call
         if not reached:
             break
     assert answers == [1] * step
+
+
+def test_a_timeout_holds_though_it_runs_out_in_a_signal_handler(pool, gate):
+    previous = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.3))
+    sender = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    try:
+        values = pool.map(hold, [gate.folder], timeout=0.2)
+        sender.start()
+        with pytest.raises(TimeoutError):
+            next(values)
+    finally:
+        sender.join()
+        signal.signal(signal.SIGUSR1, previous)

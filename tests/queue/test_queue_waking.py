@@ -1,15 +1,12 @@
 """An idle runner sleeps, and wakes for whatever makes work."""
 
-import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import queue_jobs as jobs
 from support import PATIENCE, eventually
 
-from procpool.mailbox import Mailbox
 from procpool.queue import pacing
 from procpool.queue.pacing import Pace
 from procpool.wire import system
@@ -88,18 +85,6 @@ def test_the_bell_is_heard_again_after_a_restart(queue, server, sql, sleeper, mo
     eventually(lambda: sql("SELECT 1 FROM pg_stat_activity WHERE query = 'LISTEN procpool'"))
     sleeper()
     assert queue.result(queue.enqueue(jobs.add, 1), timeout=PATIENCE) == 1
-
-
-def test_a_wait_ends_though_its_time_runs_out_in_a_signal_handler():
-    main = threading.get_ident()
-    previous = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.1))
-    sender = threading.Timer(0.02, signal.pthread_kill, [main, signal.SIGUSR1])
-    try:
-        sender.start()
-        assert not Mailbox().wait(time.monotonic() + 0.06)
-    finally:
-        sender.join()
-        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_a_job_is_found_without_a_ring(queue, start_runner, monkeypatch):
