@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from math import inf
 from typing import Any
 
@@ -39,6 +40,9 @@ _JOBLIBS_OWN = {"context", "max_nbytes", "mmap_mode", "prefer", "require", "temp
 _PER_TASK = {"retry", "time_limit", "memory_limit", "rate", "max_tasks_per_child"}
 _IDLE_TIMEOUT = 300
 _OVERRUN = 0.05  # seconds, after which a batch's other tasks are shared out again
+_GATHERED = 5  # of the ten or more scraps for each worker that joblib makes of its last tasks
+
+_Part = tuple[list[Task], Callable[[Any], None]]  # a batch of joblib's, and its callback
 
 _warm: dict[int, tuple[dict[str, Any], Pool]] = {}  # by process, since a forked child needs its own
 
@@ -89,12 +93,21 @@ class ProcpoolBackend(ParallelBackendBase):  # type: ignore[misc]
 
 
 class _Batch:
-    """What joblib submitted. It is one job, or several if some of its tasks prove slow."""
+    """One or more of joblib's batches. It is one job, or several if some tasks prove slow."""
 
-    def __init__(self, tasks: list[Task], callback: Callable[[Any], None]) -> None:
-        self.tasks, self.callback = tasks, callback
-        self.values: list[Any] = [None] * len(tasks)
-        self.missing = len(tasks)
+    def __init__(self, parts: list[_Part]) -> None:
+        self._parts = parts
+        self.tasks = [task for tasks, _ in parts for task in tasks]
+        self.values: list[Any] = [None] * len(self.tasks)
+        self.missing = len(self.tasks)
+
+    def succeed(self) -> None:
+        values = iter(self.values)
+        for tasks, callback in self._parts:
+            callback(list(islice(values, len(tasks))))
+
+    def fail(self, error: BaseException) -> None:
+        self._parts[0][1](error)  # one is enough to end the call
 
 
 class ProcpoolCall(ProcpoolBackend):
@@ -106,6 +119,7 @@ class ProcpoolCall(ProcpoolBackend):
         self._changed = threading.Condition()
         self._aborted = False
         self._pace = Pace()
+        self._gathering: list[_Part] = []
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         self.parallel, self._workers = parallel, self.effective_n_jobs(n_jobs)
@@ -141,7 +155,23 @@ class ProcpoolCall(ProcpoolBackend):
         self._pace = Pace()
 
     def submit(self, func: Any, callback: Callable[[Any], None]) -> None:
-        self._send(_Batch(func.items, callback), 0, len(func.items))
+        """joblib holds its lock for this."""
+        self._gathering.append((func.items, callback))
+        if len(self._gathering) > 1:
+            return  # `_gather` asked for it
+        try:
+            self._gather(min(self.compute_batch_size() // len(func.items), _GATHERED))
+        finally:
+            batch, self._gathering = _Batch(self._gathering), []
+        self._send(batch, 0, len(batch.tasks))
+
+    def _gather(self, count: int) -> None:
+        """Sending each scrap alone would be most of a short call's time."""
+        parallel = self.parallel
+        for _ in range(count - 1 if parallel.batch_size == "auto" else 0):
+            # Until its input has ended, joblib has fewer batches ready than there are workers.
+            if parallel._ready_batches.qsize() >= self._workers:
+                parallel.dispatch_one_batch(iter(()))
 
     def _send(self, batch: _Batch, start: int, stop: int) -> None:
         seconds = _OVERRUN if self.parallel.batch_size == "auto" else inf
@@ -153,7 +183,7 @@ class ProcpoolCall(ProcpoolBackend):
             # joblib submits from callbacks, where an exception would leave it waiting for ever.
             if isinstance(error, KeyboardInterrupt):
                 raise
-            batch.callback(error)
+            batch.fail(error)
             return
         with self._changed:
             self._jobs.add(job)
@@ -169,7 +199,7 @@ class ProcpoolCall(ProcpoolBackend):
                 if error is None:
                     self._on_values(batch, start, stop, job.result())
                 else:
-                    batch.callback(error)
+                    batch.fail(error)
         finally:
             with self._changed:
                 self._jobs.discard(job)
@@ -183,7 +213,7 @@ class ProcpoolCall(ProcpoolBackend):
             batch.missing -= len(values)
             complete = not batch.missing
         if complete:
-            batch.callback(batch.values)
+            batch.succeed()
         step = -(-len(rest) // (2 * self._workers)) or 1
         for first in rest[::step]:
             self._send(batch, first, min(first + step, stop))
@@ -206,6 +236,9 @@ class ProcpoolCall(ProcpoolBackend):
             with self._changed:
                 self._changed.wait_for(self._is_over)
         yield
+        # If the input raises when no task is unfinished, joblib would return an empty list.
+        if self.parallel._aborting:
+            self.parallel._raise_error_fast()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         """End this call's tasks. Other calls' go on, and idle workers stay warm."""

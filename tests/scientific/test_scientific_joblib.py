@@ -52,6 +52,21 @@ def test_tasks_behind_a_slow_one_are_shared_out_again(tmp_path, monkeypatch):
     assert Parallel(pre_dispatch="all")(map(delayed(task), range(20))) == list(range(20))
 
 
+@pytest.mark.parametrize("return_as", ["list", "generator", "generator_unordered"])
+def test_every_length_of_input_gives_each_value_once(return_as):
+    for length in range(0, 400, 13):
+        found = list(Parallel(return_as=return_as)(map(delayed(double), range(length))))
+        if return_as == "generator_unordered":
+            found.sort()
+        assert found == list(range(0, 2 * length, 2))
+
+
+def test_an_error_among_the_last_tasks_is_raised():
+    for bad in range(180, 200):
+        with pytest.raises(ZeroDivisionError):
+            Parallel()(delayed(divmod)(1, x - bad) for x in range(200))
+
+
 def test_results_have_the_callers_own_classes():
     @dataclass
     class Point:
@@ -109,6 +124,8 @@ def test_bad_tasks_and_bad_input_raise():
         Parallel()(map(delayed(lambda _: lock), range(9)))
     with pytest.raises(ZeroDivisionError):
         Parallel()(delayed(double)(1 / x) for x in range(50, -1, -1))
+    with pytest.raises(ZeroDivisionError):
+        Parallel(pre_dispatch="all")(delayed(double)(1 / x) for x in [0])
     with pytest.raises(TypeError, match="time_limit"):
         Parallel(time_limt=1)([])
 
