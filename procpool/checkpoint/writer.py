@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import queue
 import threading
 import time
 
 from procpool.checkpoint.schema import PlainRow
 from procpool.checkpoint.store import Store
+from procpool.mailbox import Mailbox
 
 _GATHER_SECONDS = 0.25
 _GATHER_BYTES = 8 << 20
@@ -22,7 +22,7 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
         # Rows and their size; an event to set once all before it is written; or None, to stop.
-        self._queue = queue.SimpleQueue[tuple[list[PlainRow], int] | threading.Event | None]()
+        self._queue = Mailbox[tuple[list[PlainRow], int] | threading.Event | None]()
         self._bytes_put = self._bytes_done = 0
         self._error: BaseException | None = None
         self._error_raised = False
@@ -77,17 +77,15 @@ class Writer:
     def _commit_next(self) -> bool:
         rows: list[PlainRow] = []
         size = 0
-        item = self._queue.get()
+        self._queue.wait()
+        item = self._queue.items.popleft()
         deadline = time.monotonic() + _GATHER_SECONDS
         while isinstance(item, tuple):
             rows += item[0]
             size += item[1]
-            if size > _GATHER_BYTES:
+            if size > _GATHER_BYTES or not self._queue.wait(deadline):
                 break
-            try:
-                item = self._queue.get(timeout=max(0, deadline - time.monotonic()))
-            except queue.Empty:
-                break
+            item = self._queue.items.popleft()
         try:
             if rows and not self._error:
                 self._store.append(rows)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from procpool.result import JobResult
 
 TICK = 0.1
+_MOST_HELD = 64 << 20  # characters of the rows that wait for their results
+_FEWEST_ROWS = 2 * (os.cpu_count() or 1)
+_PAUSE = 0.005
 
 
 class Relay:
@@ -95,14 +100,24 @@ class Relay:
                     self._out.check()
                     yield (IDLE,)
                     continue
-                self._in_flight.update(enumerate(_encode_inputs(rows), self._rows_read))
+                shown = _encode_inputs(rows)
+                self._in_flight.update(enumerate(shown, self._rows_read))
                 self._rows_read += len(rows.jobs)
                 if feed and (share := feed.share_read()):
                     self._total = round(self._rows_read / share)
                 yield rows.jobs
+                yield from self._until_there_is_room(shown)
         except Refusal as fault:
             # Raised here, it would end the jobs of the good rows before it.
             self._input_fault = fault
+
+    def _until_there_is_room(self, latest: Sequence[str | BadRow]) -> Iterator[Iterable[object]]:
+        """The stream bounds its memory by the jobs' arguments, and cannot see the other columns."""
+        sample = latest[:: len(latest) // 8 + 1]
+        size = sum(len(str(each)) for each in sample) // max(len(sample), 1)
+        while len(self._in_flight) > max(_FEWEST_ROWS, _MOST_HELD // (size + 1)):
+            yield (IDLE,)
+            time.sleep(_PAUSE)
 
 
 def _encode_inputs(rows: Rows) -> Sequence[str | BadRow]:

@@ -1,9 +1,15 @@
+import itertools
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from procpool.cli.inputs.layout import Rows
+from procpool.cli.inputs.sources import Source
+from procpool.cli.relay import Relay
+from procpool.streams.reading import IDLE
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "code_stats.py"
 
@@ -135,6 +141,13 @@ def test_unordered_results_do_not_wait(cli):
     assert process.stdout.readline() == "fast\n"
     cli.write("go", "")
     assert process.communicate()[0] == "slow\n"
+
+
+def test_large_unused_columns_are_not_read_far_ahead_of_the_results():
+    block = Rows([(1,)] * 4, [{"n": 1, "notes": "x" * 100_000}] * 4)
+    source = Source(itertools.repeat(block, 2000), ("n",), None)
+    jobs = Relay(source, None, None, None).jobs()
+    assert 600 < len(list(itertools.takewhile(lambda job: job is not IDLE, jobs))) < 700
 
 
 def test_fail_fast_ends_an_endless_run(cli):

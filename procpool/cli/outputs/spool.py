@@ -10,7 +10,10 @@ import os
 import select
 import sys
 import threading
-from queue import Empty, SimpleQueue
+import time
+from queue import SimpleQueue
+
+from procpool.mailbox import Mailbox
 
 TICK = 0.05
 MOST_HELD = 256 * 1024
@@ -23,7 +26,7 @@ class Spool:
         self._on_terminal = os.isatty(descriptor)
         self._texts: list[str] = []
         self._held = 0
-        self._orders: SimpleQueue[str] = SimpleQueue()
+        self._orders = Mailbox[str]()
         self._taken: SimpleQueue[None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="procpool-output", daemon=True)
         self._thread.start()
@@ -45,10 +48,8 @@ class Spool:
     def _serve(self) -> None:
         order = None
         while order != "close":
-            try:
-                order = self._orders.get(timeout=TICK)
-            except Empty:
-                order = None
+            ordered = self._orders.wait(time.monotonic() + TICK)
+            order = self._orders.items.popleft() if ordered else None
             texts = self._texts[:]
             del self._texts[: len(texts)]
             if order == "take":
