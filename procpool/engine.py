@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Hashable
 from time import monotonic, time
 from typing import Any, cast
 
 from procpool import lifecycle
-from procpool.errors import ProcpoolError, QueueFull, WorkerStartError
+from procpool.errors import ProcpoolError, WorkerStartError
 from procpool.options import JobOptions, unwrap_partial
 from procpool.scheduling.pace import Pace
 from procpool.scheduling.roster import Roster
 from procpool.scheduling.work import Source
 from procpool.settings import Settings
+from procpool.supervisor.admission import Admission
 from procpool.supervisor.cores import count_cores
 from procpool.supervisor.crew import Crew
 from procpool.supervisor.handle import Supervisor
@@ -58,8 +58,9 @@ class Engine:
         minimum = settings.min_workers
         self._size = max(settings.max_workers or count_cores(), minimum or 0)
         roster.resize(self._size if minimum is None else minimum, self._size, monotonic())
-        self._accepted = self._generation = 0
-        self._accepting = threading.RLock()
+        limit = settings.max_pending
+        self.admission = Admission(self.supervisor, limit) if limit else None
+        self._generation = 0
         weakref.finalize(self, self.supervisor.close).atexit = False
         if settings.handle_sigterm:
             lifecycle.drain_on_sigterm(self.supervisor, settings.drain_timeout)
@@ -139,22 +140,6 @@ class Engine:
         if self.started:
             self._cap_threads(self._size)
         supervisor.post(apply)
-
-    def if_room(self, hand_over: Callable[..., None], *job: object) -> None:
-        """Hand a submitted job over, unless `max_pending` are waiting."""
-        supervisor, limit = self.supervisor, self.settings.max_pending
-        with self._accepting:
-            # While fewer than that are unfinished, there is no need to ask.
-            if limit and self._accepted - supervisor.tally.submissions_ended >= limit:
-
-                def waiting() -> int:
-                    unfinished = self._accepted - supervisor.tally.submissions_ended
-                    return unfinished - supervisor.control.submissions_with_a_worker()
-
-                if (supervisor.ask(waiting) or 0) >= limit:
-                    raise QueueFull(f"{limit} jobs are already waiting (max_pending={limit})")
-            hand_over(*job)
-            self._accepted += 1  # last, or an interrupt would take up room for ever
 
     def pace_for(self, function: Callable[..., Any]) -> Pace:
         """For a new stream. Finding the pace again would be most of the time of a short call."""

@@ -55,12 +55,15 @@ class View:
         try:
             item = pack_call(fn, args, kwargs)
         except PicklingError as error:
-            span = Span(source, [None], [job])
-            engine.if_room(supervisor.reject, span, error.with_traceback(None))
+            failed = Span(source, [None], [job]), error.with_traceback(None)
+            if engine.admission:
+                engine.admission.if_room(supervisor.reject, *failed)
+            else:
+                supervisor.reject(*failed)
             return job
         plain = source.plain and type(item[1]) is bytes
-        if engine.settings.max_pending:
-            engine.if_room(supervisor.submit, source, item, job, plain)
+        if engine.admission:
+            engine.admission.if_room(supervisor.submit, source, item, job, plain)
         else:
             supervisor.submit(source, item, job, plain)
         return job

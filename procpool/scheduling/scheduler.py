@@ -15,6 +15,7 @@ from math import inf
 
 from procpool.scheduling.backlog import BEHIND_KEY, Backlog
 from procpool.scheduling.gates import Gate, RateGate
+from procpool.scheduling.index import Index
 from procpool.scheduling.pace import BATCH_BYTES
 from procpool.scheduling.roster import Roster
 from procpool.scheduling.work import Batch, Outcome, Slot, Source, Span
@@ -32,7 +33,7 @@ class Scheduler:
         self._order = 0
         self._rates: dict[Hashable, RateGate] = {}
         self._lowest_sent = inf  # no batch that can still be recalled has a lower priority
-        self._index: dict[object, Span] | None = None  # by tag; built only if a job is looked for
+        self._index = Index()
 
     # New work
 
@@ -45,7 +46,7 @@ class Scheduler:
             span.place = BEHIND_KEY  # it has no key to pass on
             self._end(span, Outcome.of_cancelled(len(span.tags)), now)
         elif holder := self.backlog.add(span, now):
-            self._note(holder)
+            self._index.note(holder)
 
     def adopt(self, span: Span, slot: Slot, now: float) -> Batch:
         """A job without options, which its submitter has already sent to an idle slot."""
@@ -59,7 +60,7 @@ class Scheduler:
         span.order, span.since = self._order, now
         self._order += len(span.tags)
         self.unfinished += len(span.tags)
-        self._note(span)
+        self._index.note(span)
 
     def _gates_for(self, source: Source) -> tuple[Gate, ...]:
         gates = [Gate(source.max_workers)] if source.max_workers else []
@@ -102,7 +103,7 @@ class Scheduler:
             fits = max(1, room // span.weight) if span.weight else limit
             taken = backlog.take(min(limit - size, fits))
             if taken is not span:
-                self._note(taken)
+                self._index.note(taken)
             spans.append(taken)
             size += len(taken.tags)
             room -= len(taken.tags) * taken.weight
@@ -258,14 +259,11 @@ class Scheduler:
         self.ended.append(outcome)
         self.unfinished -= len(span.tags)
         place, span.place = span.place, None
-        if self._index is not None and type(span.tags) is list:
-            for tag in span.tags:
-                del self._index[tag]
-            self._index = self._index or None
+        self._index.drop(span)
         key = span.source.options.key
         if key is not None and place is not BEHIND_KEY:
             if holder := self.backlog.pass_key(key, now):
-                self._note(holder)
+                self._index.note(holder)
 
     # Ending jobs early
 
@@ -277,20 +275,11 @@ class Scheduler:
 
     def find(self, tag: object) -> Span | None:
         """The span of a submitted job that has not ended."""
-        if self._index is None:
-            self._index = {}
-            for span in self.spans():
-                self._note(span)
-        index, self._index = self._index, self._index or None
-        return index.get(tag)
-
-    def _note(self, span: Span) -> None:
-        if self._index is not None and type(span.tags) is list:
-            self._index.update(dict.fromkeys(span.tags, span))
+        return self._index.find(tag, self.spans)
 
     def _split(self, span: Span, count: int) -> Span:
         front = span.split(count)
-        self._note(front)
+        self._index.note(front)
         return front
 
     def single_out(self, count: int, now: float) -> set[Span]:
@@ -299,7 +288,7 @@ class Scheduler:
         while len(spans) < count and self.backlog.first(now):
             spans.append(self.backlog.take(1))
         for span in spans:
-            self._note(span)
+            self._index.note(span)
             self.backlog.put_back(span, now, now)
         return set(spans)
 

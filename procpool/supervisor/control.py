@@ -144,20 +144,6 @@ class Control:
         span = self._supervisor.scheduler.find(tag)
         return len(span.failures) + (tag in self.running()) if span else 0
 
-    def submissions_with_a_worker(self) -> int:
-        """How many unfinished submitted jobs do not count as waiting: they have a worker, are
-        about to get one, or have just finished."""
-        scheduler = self._supervisor.scheduler
-        roster = scheduler.roster
-        count, free = 0, roster.maximum
-        for slot in self._slots():
-            free -= bool(slot.batches)
-            first = slot.batches[0] if slot.batches else None
-            count += bool(first and first.spans and first.spans[0].origin is None)
-        count += sum(len(each.values) for each in scheduler.ended if each.span.origin is None)
-        scheduler.backlog.first(monotonic())  # new jobs look ready until they meet a closed gate
-        return count + max(0, min(free, scheduler.backlog.ready))
-
     # Many jobs
 
     def _slots(self) -> list[Slot]:

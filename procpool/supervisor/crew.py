@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 from _pickle import loads
 from collections.abc import Callable
@@ -17,10 +16,10 @@ from procpool.supervisor.log import logger, warn
 from procpool.supervisor.printer import Printer
 from procpool.supervisor.process import WorkerProcess, launching
 from procpool.supervisor.routine import Setup
+from procpool.supervisor.strikes import Strikes
 from procpool.supervisor.watch import Watch
 from procpool.wire.channel import BROKEN, DONE, LARGE_RESULT, OUTPUT, READY, SETUP
 from procpool.wire.journal import ENDED, SECONDS
-from procpool.wire.pickling import summarise
 from procpool.wire.system import Poller
 
 if TYPE_CHECKING:
@@ -28,9 +27,6 @@ if TYPE_CHECKING:
 
 _EXIT_GRACE = 10.0  # for exit hooks
 _HURRIED_GRACE = 0.5
-_STRIKES = 12  # a failed start counts 4, and a worker killed from outside as it starts counts 1
-_FALSE_STARTS = 100
-_SHORT_LIFE = 2.0
 
 
 class Crew:
@@ -49,14 +45,16 @@ class Crew:
     ) -> None:
         self._printer = printer
         self.crashes = 0
-        self.broken: WorkerStartError | None = None
         self.watch = Watch(scheduler, self.recall, self._harvest)
         self._scheduler, self._poller, self._setup = scheduler, poller, setup
         self._courier = courier.Courier(post)
         self._by_descriptor: dict[int, WorkerProcess] = {}
         self._thread_caps: dict[str, str] = {}
-        self._strikes = self._false_starts = 0
-        self._ever_started = False
+        self._strikes = Strikes()
+
+    @property
+    def broken(self) -> WorkerStartError | None:
+        return self._strikes.verdict
 
     # Starting and stopping
 
@@ -68,7 +66,7 @@ class Crew:
                 self._by_descriptor[worker.exit_descriptor] = worker
         except (OSError, ValueError) as error:
             self._scheduler.lose(slot, now)
-            self._strike(4, f"a worker could not be started: {summarise(error)}", error)
+            self._strikes.on_failed_launch(error)
             return
         world, env, initializer, *_ = self._setup
         self._courier.send_parcels(worker, (world, initializer))
@@ -92,13 +90,6 @@ class Crew:
             self.watch.kill_later(worker, now)
         else:
             self.watch.kill_later(worker, now + (_HURRIED_GRACE if at_once else _EXIT_GRACE))
-
-    def _strike(self, count: int, message: str, cause: BaseException | None = None) -> None:
-        warn("%s", message)
-        self._strikes += count
-        if self._strikes >= _STRIKES and not self.broken:
-            self.broken = WorkerStartError(message)
-            self.broken.__cause__ = cause
 
     # Batches
 
@@ -187,8 +178,8 @@ class Crew:
 
     def _on_ready(self, worker: WorkerProcess, now: float) -> None:
         logger.info("worker %d started as process %d", worker.slot.index, worker.pid)
-        worker.has_started = self._ever_started = worker.slot.ready = True
-        self._strikes = 0
+        worker.has_started = worker.slot.ready = True
+        self._strikes.on_ready()
         self._scheduler.roster.update(worker.slot, now)
 
     def _on_done(self, worker: WorkerProcess, exiting: bool, now: float) -> None:
@@ -196,7 +187,7 @@ class Crew:
         batch = slot.batches[0]
         lane = worker.journal.lanes[batch.lane]
         if count := lane.head[ENDED]:
-            self._false_starts = 0
+            self._strikes.on_jobs_run()
             seconds = lane.head_floats[SECONDS]
             size = self._report(worker, batch, count, seconds / count, now)
             batch.source.pace.record(count, seconds, size)
@@ -225,14 +216,14 @@ class Crew:
             crashed |= self._settle_after_death(worker, batch, exit_code, now)
         ending = f"worker {slot.index}, process {worker.pid}, {postmortem.how_it_ended(exit_code)}"
         if not worker.has_started and (worker.start_error is not None or not worker.killed):
-            self._on_failed_start(worker, exit_code, ending)
+            self._strikes.on_failed_start(worker, exit_code, ending)
         elif crashed or (exit_code and not worker.killed):
             self.crashes += 1
             warn("%s", ending)
         elif worker.has_started:
             logger.info("%s", ending)
         if exit_code or slot.batches:
-            self._check_for_livelock(worker, ending, now)
+            self._strikes.on_death(worker, ending, now)
         self._scheduler.lose(slot, now)
         del self._by_descriptor[worker.channel_descriptor]
         del self._by_descriptor[worker.exit_descriptor]
@@ -258,30 +249,6 @@ class Crew:
         outcome = Outcome([None], {0: limits.add_stack(error, dump)}, worker.pid, seconds)
         self._scheduler.report(batch, outcome, now)
         return crashed
-
-    def _check_for_livelock(self, worker: WorkerProcess, ending: str, now: float) -> None:
-        """Workers can start and yet keep dying before any job, with no job to blame."""
-        batches = worker.slot.batches
-        unused = not batches[0].reported if batches else now - worker.launched_at < _SHORT_LIFE
-        if worker.killed or not unused:
-            self._false_starts = 0
-        elif (count := self._false_starts + 1) < _FALSE_STARTS:
-            self._false_starts = count
-        else:
-            self._strike(_STRIKES, f"workers keep dying before they start a job: {ending}")
-
-    def _on_failed_start(self, worker: WorkerProcess, exit_code: int, ending: str) -> None:
-        error = worker.start_error
-        if error is not None:
-            from traceback import format_exception
-
-            text = "".join(format_exception(error)).rstrip()
-            strikes = 4 if self._ever_started else _STRIKES
-            self._strike(strikes, f"the initializer failed in a worker:\n{text}", error)
-        else:
-            stack = postmortem.format_stack(worker.journal.stack())
-            message = postmortem.with_stack(f"{ending} while starting", stack)
-            self._strike(1 if exit_code == -signal.SIGKILL else 4, message)
 
     def close(self) -> None:
         """Normally no worker is left. After a fault in the result thread, some are."""

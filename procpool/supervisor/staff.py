@@ -22,8 +22,9 @@ class Staff(Protocol):
     `batch_began` and `parcels`."""
 
     crashes: int
-    broken: WorkerStartError | None
 
+    @property
+    def broken(self) -> WorkerStartError | None: ...
     @property
     def watch(self) -> Timer: ...
     @property
