@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from typing import Any
 
@@ -27,7 +27,7 @@ from procpool.future import Job
 from procpool.pool import Pool
 from procpool.scheduling.pace import Pace
 from procpool.wire.parcels import Call
-from procpool.wire.tasks import Capturer, Task, freeze_libraries, run
+from procpool.wire.tasks import Capturer, Columns, Task, freeze_libraries, run
 
 __all__ = ["ProcpoolBackend", "close"]
 
@@ -96,15 +96,15 @@ class _Batch:
     """One or more of joblib's batches. It is one job, or several if some tasks prove slow."""
 
     def __init__(self, parts: list[_Part]) -> None:
-        self._parts = parts
-        self.tasks = [task for tasks, _ in parts for task in tasks]
-        self.values: list[Any] = [None] * len(self.tasks)
-        self.missing = len(self.tasks)
+        self._parts = [(len(tasks), callback) for tasks, callback in parts]
+        self.tasks = Columns(list(chain.from_iterable(tasks for tasks, _ in parts)))
+        self.missing = len(self.tasks.functions)
+        self.values: list[Any] = [None] * self.missing
 
     def succeed(self) -> None:
         values = iter(self.values)
-        for tasks, callback in self._parts:
-            callback(list(islice(values, len(tasks))))
+        for count, callback in self._parts:
+            callback(list(islice(values, count)))
 
     def fail(self, error: BaseException) -> None:
         self._parts[0][1](error)  # one is enough to end the call
@@ -163,7 +163,7 @@ class ProcpoolCall(ProcpoolBackend):
             self._gather(min(self.compute_batch_size() // len(func.items), _GATHERED))
         finally:
             batch, self._gathering = _Batch(self._gathering), []
-        self._send(batch, 0, len(batch.tasks))
+        self._send(batch, 0, batch.missing)
 
     def _gather(self, count: int) -> None:
         """Sending each scrap alone would be most of a short call's time."""
@@ -176,7 +176,7 @@ class ProcpoolCall(ProcpoolBackend):
     def _send(self, batch: _Batch, start: int, stop: int) -> None:
         seconds = _OVERRUN if self.parallel.batch_size == "auto" else inf
         try:
-            tasks = self._capturer.capture_tasks(batch.tasks[start:stop])
+            tasks = self._capturer.capture_tasks(batch.tasks, slice(start, stop))
             nested = self.get_nested_backend()
             job = self._pool.submit(run, Call(freeze_libraries), nested, tasks, seconds)
         except BaseException as error:

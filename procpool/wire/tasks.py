@@ -22,6 +22,16 @@ from procpool.wire.pickling import pack
 Task = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
+class Columns:
+    """Tasks, in a form that pickles faster and gives the garbage collector less to walk."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self.functions, self.arguments, keywords = (
+            list(map(itemgetter(column), tasks)) for column in range(3)
+        )
+        self.keywords = keywords if any(keywords) else []
+
+
 class _Pickler(ByValuePickler):
     def __init__(self, arrays: Arrays, class_parcel: Callable[[type], Parcel]) -> None:
         self.buffers: list[PickleBuffer] = []
@@ -51,15 +61,15 @@ class Capturer:
         self._arrays.clear()
         self._class_parcel.cache_clear()
 
-    def capture_tasks(self, tasks: list[Task]) -> object:
-        """What loads as these tasks. Most share a function, and columns pickle faster."""
-        function = tasks[0][0]
-        if not all(map(is_, map(itemgetter(0), tasks), repeat(function))):
-            return self._capture(tasks)
-        arguments, keywords = (list(map(itemgetter(column), tasks)) for column in (1, 2))
-        functions = Call(repeat, self._sent_once(function))
-        columns = functions, arguments, keywords if any(keywords) else Call(repeat, {})
-        return self._capture(Call(zip, *columns))
+    def capture_tasks(self, tasks: Columns, part: slice) -> object:
+        """What loads as these tasks."""
+        functions = tasks.functions[part]
+        if all(map(is_, functions, repeat(functions[0]))):
+            column: object = Call(repeat, self._sent_once(functions[0]))
+        else:
+            column = functions
+        keywords = tasks.keywords[part] or Call(repeat, {})
+        return self._capture(Call(zip, column, tasks.arguments[part], keywords))
 
     def _sent_once(self, function: object) -> object:
         if function is not self._function:
