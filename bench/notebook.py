@@ -1,4 +1,7 @@
-"""`procpool.map` against `joblib.Parallel`, each in a Jupyter kernel of its own."""
+"""`procpool.map` against `joblib.Parallel`, each in a Jupyter kernel of its own.
+
+It needs the `test` extra, whose libraries crowd the kernel for the last rows.
+"""
 
 import argparse
 import sys
