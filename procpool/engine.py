@@ -28,8 +28,6 @@ from procpool.wire.parcels import Parcel
 from procpool.wire.pickling import cannot_pickle, pack
 from procpool.wire.world import World, current_world
 
-_MOST_PACES = 256
-
 
 def parcel_of(value: object, what: str) -> Parcel:
     try:
@@ -52,7 +50,6 @@ class Engine:
         self.settings, self.options = settings, options
         self.started = self._resized = False
         self.pace = Pace()  # of submitted jobs
-        self._stream_paces: dict[Hashable, Pace] = {}
         roster = Roster(settings.max_tasks_per_child, settings.idle_timeout)
         self.supervisor = Supervisor(roster)
         minimum = settings.min_workers
@@ -140,15 +137,6 @@ class Engine:
         if self.started:
             self._cap_threads(self._size)
         supervisor.post(apply)
-
-    def pace_for(self, function: Callable[..., Any]) -> Pace:
-        """For a new stream. Finding the pace again would be most of the time of a short call."""
-        paces, key = self._stream_paces, _identity(function)
-        if len(paces) >= _MOST_PACES:
-            paces.clear()
-        last = paces.get(key)
-        pace = paces[key] = last.for_another_call() if last else Pace()
-        return pace
 
     def routines(
         self, options: JobOptions, function: Parcel | None, mode: int, timed: bool

@@ -27,13 +27,6 @@ class Pace:
         fits = min(BATCH_SECONDS / self.seconds, BATCH_BYTES / (self.result_bytes + 1), MAX_BATCH)
         self.size = max(1, min(int(fits), max(self.size, GROWTH * count)))
 
-    def for_another_call(self) -> Pace:
-        """Where the same function starts next time. Its inputs may be slower, so not too large."""
-        pace = Pace()
-        pace.size, pace.seconds = min(self.size, GROWTH**2), self.seconds
-        pace.result_bytes = self.result_bytes
-        return pace
-
     def next_size(self, remaining: int, workers: int, idle: int) -> int:
         """The size of the next batch, with `remaining` jobs to share out."""
         if self.size == 1:

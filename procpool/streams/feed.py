@@ -12,6 +12,7 @@ from procpool.errors import JobKilled
 from procpool.mailbox import Mailbox
 from procpool.options import JobOptions, for_many_jobs, name_of
 from procpool.result import JobResult, Uncollected
+from procpool.scheduling.pace import Pace
 from procpool.scheduling.work import Outcome, Source, Span
 from procpool.streams.reading import Chunk
 from procpool.submission import each_error
@@ -49,7 +50,7 @@ class Feed(Source):
     ) -> None:
         parcel = parcel_of(independent(function, {}), "the function")
         routines = engine.routines(for_many_jobs(options, "a stream"), parcel, mode, timed)
-        super().__init__(options, routines, engine.pace_for(function))
+        super().__init__(options, routines, Pace())
         schedule(self, function)
         self.id, self.name = f"stream-{next(_numbers)}", options.name or name_of(function)
         self.supervisor = engine.supervisor
