@@ -27,6 +27,7 @@ from procpool.wire import (
 )
 from procpool.wire.memoized import CACHED_FUNCTION
 from procpool.wire.parcels import Call, Parcel, Shared, open_parcel
+from procpool.wire.pickling import dump_plain
 
 _MODULE_NAMES = ("__name__", "__package__", "__path__", "__file__")
 _ATTRIBUTES = (
@@ -252,8 +253,18 @@ class ByValuePickler(Pickler):
         return rebuild.function, skeleton, state, None, None, rebuild.fill_function
 
     def _add_hints(self, owner: FunctionType | type, namespace: Call) -> None:
-        if names := hints.Hints(owner).names:
-            self._hints.append(Call(rebuild.define, namespace, names))
+        names = hints.Hints(owner).names
+        named = {name: data for name, value in names.items() if (data := _dump_by_name(value))}
+        if named:
+            self._hints.append(Call(rebuild.define_what_loads, namespace, named))
+        if own := {name: names[name] for name in names if name not in named}:
+            self._hints.append(Call(rebuild.define, namespace, own))
+
+
+def _dump_by_name(value: object) -> bytes | None:
+    if type(value) is ModuleType and captures.module_is_importable(value.__name__):
+        value = Call(rebuild.module, value.__name__)
+    return dump_plain(value)
 
 
 def _dump_alone(function: object) -> bytes:

@@ -6,6 +6,7 @@ import builtins
 import marshal
 import os
 import sys
+from _pickle import loads
 from types import CellType, FunctionType
 
 TYPE_CHECKING = False
@@ -41,6 +42,15 @@ def main_namespace() -> dict[str, Any]:
 
 def define(names: dict[str, Any], values: dict[str, Any]) -> None:
     names.update(values)
+
+
+def define_what_loads(names: dict[str, Any], pickles: dict[str, bytes]) -> None:
+    """Only annotations name these, so one that cannot be imported here is no reason to fail."""
+    for name, data in pickles.items():
+        try:
+            define(names, {name: loads(data)})
+        except Exception:
+            pass
 
 
 def cell() -> CellType:

@@ -5,6 +5,7 @@ import decimal
 import fractions
 import sys
 import threading
+import types
 import typing
 from typing import Annotated, Literal, NamedTuple, TypedDict, TypeVar, get_type_hints
 
@@ -130,6 +131,17 @@ def check_a_class_that_changed_since_an_annotation_carried_it():
         for function in (plain, text):
             assert pool.submit(function, Config()).result() == Config.size
         assert pool.submit(through_hints).result() == Config.size
+
+
+def check_a_name_that_cannot_be_imported_fails_no_job():
+    module = sys.modules["ghosts"] = types.ModuleType("ghosts")
+    exec("class Ghost: pass", vars(module))
+    globals().update(ghosts=module, Ghost=module.Ghost)
+
+    def job(x: "int | Ghost | ghosts.Ghost"):  # noqa: F821
+        return x
+
+    assert pool.submit(job, 1).result() == 1
 
 
 run_checks(globals())
