@@ -87,7 +87,7 @@ class Job(Future[T]):
         # One that no worker has had need not wait for the result thread. It may be sent meanwhile.
         if not self._sent and supervisor.post_ahead_of_sending(withdraw) and not self._sent:
             if self._settle(CANCELLED) is CANCELLED:
-                self._ended = CANCELLED
+                self._attempts, self._ended = 0, CANCELLED
         if not self.done():
             supervisor.ask(withdraw)
         return self.cancelled()

@@ -13,7 +13,7 @@ from typing import Any
 from procpool.scheduling.pace import BATCH_BYTES
 from procpool.wire.channel import ARGUMENT, ARGUMENTS, STAR
 from procpool.wire.parcels import Parcel, Unchanging
-from procpool.wire.pickling import SCALARS, Packer, cannot_pickle, pack
+from procpool.wire.pickling import SCALARS, Packer, cannot_pickle, dump_each_plain, pack
 from procpool.wire.segments import LARGE
 from procpool.wire.series import SeriesDumper
 
@@ -100,13 +100,13 @@ class Reader:
             sample = chunk.items[:: len(chunk.items) // _SAMPLES + 1]
             self.weight = chunk.weight = max(chunk.weight, sum(map(_size, sample)) // len(sample))
         self.count += len(chunk.inputs)
-        chunk.needs = self._series.needs
+        chunk.needs = tuple(self._series.needs)
         if self.exhausted:
             self._packer.unchanging = None
         return chunk
 
     def _dump_at_once(self, inputs: Sequence[Any]) -> list[bytes] | None:
-        return self._series.dump_each(inputs[:_AT_ONCE])
+        return dump_each_plain(inputs[:_AT_ONCE]) if self._series.is_plain else None
 
     def _capture(self, source: Iterator[Any], expected: int, deadline: float) -> Chunk:
         inputs: list[Any] = []

@@ -18,7 +18,7 @@ from procpool.wire.segments import LARGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from procpool.wire.by_value import ByValuePickler
 
@@ -54,6 +54,15 @@ def dump_plain(
     except Exception:
         return None
     return None if misleads(data) else data
+
+
+def dump_each_plain(values: Iterable[object]) -> list[bytes] | None:
+    """`dump_plain` for many small values, at half the cost."""
+    try:
+        pickles = [dumps(value, 5, buffer_callback=refuse_large) for value in values]
+    except Exception:
+        return None
+    return None if max(map(len, pickles)) >= LARGE or misleads(b"".join(pickles)) else pickles
 
 
 def misleads(data: bytes) -> bool:
@@ -100,16 +109,15 @@ class Packer:
         finally:
             self._buffers.clear()
 
-    def stand_in(self, named: object) -> tuple[object, Parcel | None] | None:
-        """If the other side has this class or function: what loads as it, and what that needs."""
-        if named is not object and dump_plain(named):  # `misleads` looks for that name
-            return named, None
-        # An exception's instances need more than their class.
-        if self.by_value and isinstance(named, type) and not issubclass(named, BaseException):
-            reduced, parcel, _ = self.by_value.reference_to(named) or (NotImplemented, None, None)
-            if reduced is not NotImplemented:
-                return Call(reduced[0], *reduced[1]), parcel
-        return None
+    def stand_in(self, kind: type) -> tuple[object, Parcel | None] | None:
+        """If the other side has this class: what loads as it, and what that needs."""
+        if dump_plain(kind):
+            return kind, None
+        reference = self.by_value and self.by_value.reference_to(kind)
+        if not reference or reference[0] is NotImplemented:
+            return None
+        (function, arguments), parcel, _ = reference
+        return Call(function, *arguments), parcel
 
     def _go_by_value(self) -> ByValuePickler:
         from procpool.wire.by_value import ByValuePickler

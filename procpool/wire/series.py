@@ -1,4 +1,4 @@
-"""Pickles of many small values that use the same classes.
+"""Pickles of many small values that are made of the same classes.
 
 Each value has a pickle of its own, so that a bad one fails alone and no two share an object. But
 naming a class in a pickle, and finding it again, costs more than the rest of a small value. So the
@@ -7,131 +7,141 @@ classes are pickled once, as a head that goes in front of each value's own part:
     the head's size   POP   (the classes)   POP   the value, which has them from the memo   STOP
 
 That is an ordinary pickle, which `loads` can read. A `SeriesLoader` knows a head when it comes
-again, and skips it.
+again, and skips it. A value gets a head only if it has an instance of each class there, so a class
+that cannot be loaded fails no value that would otherwise have loaded.
 """
 
 from __future__ import annotations
 
 from _io import BytesIO
 from _pickle import Pickler, Unpickler, loads
-from types import BuiltinFunctionType, FunctionType, SimpleNamespace
+from types import SimpleNamespace
 
 from procpool.wire.parcels import Parcel, trace
 from procpool.wire.pickling import Packer, dump_plain, misleads, refuse_large
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable
     from typing import Any
+
+    Dump = Callable[[object], bytes | None]
 
 _SIZE, _POP = b"M", b"0"  # BININT2, which no other pickle starts with
 _MEMOIZE_A_BUFFER = b"\x97\x94" + _POP  # a "buffer" may be any object
-_NAMED = type, FunctionType, BuiltinFunctionType
-_MOST_NAMED = 64
-_PATIENCE = 4  # values that go without a head before one is made, and it doubles each time
+_MOST_HEADS = 64
+# Values that go without a head before one is made. It doubles each time.
+_PATIENCE, _MOST_PATIENCE = 4, 1024
+
+
+class _Noting(Pickler):
+    """Plain pickle, which notes the types that it meets, other than the built-in ones."""
+
+    def __init__(self) -> None:
+        self.kinds: set[type] = set()
+        self.written: list[bytes] = []
+        file = SimpleNamespace(write=self.written.append)
+        super().__init__(file, 5, buffer_callback=refuse_large)
+
+    def reducer_override(self, value: object) -> Any:
+        self.kinds.add(type(value))
+        return NotImplemented
+
+
+def _dumper_for(sample: object, packer: Packer, needs: dict[Parcel, None]) -> Dump | None:
+    """A function that dumps values with the same types in them as this one, and refuses others."""
+    pickler = _Noting()
+    met, written = pickler.kinds, pickler.written
+    pickler.dump(sample)
+    if any(kind is object or issubclass(kind, BaseException) for kind in met):
+        return None  # plain pickle would lose a sentinel's identity, or garble an exception
+    pickled = pickler.memo.copy()
+    named = [kind for kind in met if id(kind) in pickled and not issubclass(kind, type)]
+    stand_ins = {kind: found for kind in named if (found := packer.stand_in(kind))}
+    if not stand_ins:
+        return None
+
+    pickler.clear_memo()
+    pickler.dump(tuple(stand_in for stand_in, _ in stand_ins.values()))
+    classes, entries = written.pop()[:-1], pickler.memo.copy()
+    head = _SIZE + (len(classes) + 5).to_bytes(2, "little") + _POP + classes + _POP
+    for kind, (stand_in, parcel) in stand_ins.items():
+        entries[id(kind)] = entries.pop(id(stand_in))[0], kind
+        needs |= {parcel: None} if parcel else {}
+    keeper = Pickler(BytesIO())  # a pickler's own table is copied faster than a dict is read
+    keeper.memo = entries
+    memo, expected = keeper.memo, set[type]()
+
+    def dump(value: object) -> bytes | None:
+        met.clear()
+        try:
+            pickler.dump(value)
+            [data] = written  # one of 64 kB or more comes in parts
+        except Exception:
+            return None
+        finally:
+            pickler.memo = memo  # which also lets go of the value
+            written.clear()
+        return head + data if met == expected and not misleads(data) else None
+
+    pickler.memo = memo
+    written.clear()
+    dump(sample)
+    expected |= met
+    return dump if dump(sample) else None
 
 
 class SeriesDumper:
     """Its pickles need the parcels in `needs`."""
 
     def __init__(self, packer: Packer) -> None:
-        self.needs: tuple[Parcel, ...] = ()
+        self.needs: dict[Parcel, None] = {}
         self._packer = packer
-        self._named: dict[int, tuple[object, object]] = {}  # each with its stand-in
-        self._head = b""
+        self._dumpers: dict[type, Dump] = {}
         self._patience = self._countdown = _PATIENCE
-        self._written: list[bytes] = []
-        self._pickler = self._new_pickler()
-        self._memo: Any = {}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it does no more than `dump_plain`, so far."""
+        return not (self._dumpers or self._packer.by_value)
 
     def dump(self, value: object) -> bytes | None:
         """None if it is for the packer."""
-        if self._head:
-            pickler, written = self._pickler, self._written
-            try:
-                pickler.dump(value)
-                [data] = written  # one of 64 kB or more comes in parts
-                if not misleads(data):
-                    return self._head + data
-            except Exception:
-                pass
-            finally:
-                pickler.memo = self._memo
-                written.clear()
-            self._head, self._countdown = b"", self._patience
-            self._memo = self._pickler.memo = {}
+        if (dump := self._dumpers.get(type(value))) and (data := dump(value)):
+            return data
         self._countdown -= 1
         if not self._countdown:
-            self._patience *= 2
+            self._patience = self._countdown = min(2 * self._patience, _MOST_PATIENCE)
             self._learn_from(value)
         return None if self._packer.by_value else dump_plain(value)
 
-    def dump_each(self, values: Sequence[object]) -> list[bytes] | None:
-        """`dump`, at half the cost, or None if any of them needs more."""
-        pickler, memo, head, written = self._pickler, self._memo, self._head, self._written
-        try:
-            for value in values:
-                pickler.dump(value)
-                pickler.memo = memo
-            if len(written) != len(values) or misleads(b"".join(written)):
-                return None
-            return [head + data for data in written] if head else written[:]
-        except Exception:
-            return None
-        finally:
-            pickler.memo = memo
-            written.clear()
-
-    def _new_pickler(self) -> Pickler:
-        file = SimpleNamespace(write=self._written.append)
-        return Pickler(file, 5, buffer_callback=refuse_large)
-
     def _learn_from(self, value: object) -> None:
-        probe = self._new_pickler()
+        if len(self._dumpers) >= _MOST_HEADS:
+            self._dumpers.clear()
         try:
-            probe.dump(value)
-            for key, (_, each) in probe.memo.copy().items():
-                wanted = isinstance(each, _NAMED) and len(self._named) < _MOST_NAMED
-                if wanted and key not in self._named and (found := self._packer.stand_in(each)):
-                    stand_in, parcel = found
-                    self._named[key] = each, stand_in
-                    self.needs += (parcel,) if parcel else ()
+            if dump := _dumper_for(value, self._packer, self.needs):
+                self._dumpers[type(value)] = dump
         except Exception:
-            return  # the packer can do more, and can say what is wrong
-        finally:
-            self._written.clear()
-        if self._named:
-            self._make_head()
-
-    def _make_head(self) -> None:
-        pickler = self._new_pickler()
-        pickler.dump(tuple(stand_in for _, stand_in in self._named.values()))
-        classes, memo = self._written.pop()[:-1], pickler.memo.copy()
-        for key, (named, stand_in) in self._named.items():
-            memo[key] = memo.pop(id(stand_in))[0], named
-        self._head = _SIZE + (len(classes) + 5).to_bytes(2, "little") + _POP + classes + _POP
-        pickler.memo = memo
-        self._memo = self._pickler.memo = pickler.memo
+            pass  # the packer can do more, and can say what is wrong
 
 
 class SeriesLoader:
     def __init__(self) -> None:
-        self._head = self._short_head = b""
-        self._memo: list[object] = []
-        self._trace: list[object] = []
+        # By head: a quick way to fill the memo as it does, with what, and the trace that it leaves.
+        self._heads: dict[bytes, tuple[bytes, list[object], list[object]]] = {}
 
     def load(self, data: bytes) -> Any:
         if data[0] != _SIZE[0]:
             return loads(data)
-        if self._head and data.startswith(self._head):
-            trace.extend(self._trace)
-        else:
-            self._read_head(data[: int.from_bytes(data[1:3], "little")])
-        return loads(self._short_head + data[len(self._head) :], buffers=self._memo)
+        head = data[: data[1] | data[2] << 8]
+        quick_head, memo, entries = self._heads.get(head) or self._read(head)
+        trace.extend(entries)
+        return loads(quick_head + data[len(head) :], buffers=memo)
 
-    def _read_head(self, head: bytes) -> None:
+    def _read(self, head: bytes) -> tuple[bytes, list[object], list[object]]:
         unpickler, start = Unpickler(BytesIO(head[4:-1] + b".")), len(trace)
         unpickler.load()
-        self._memo = [each for _, each in sorted(unpickler.memo.copy().items())]
-        self._head, self._trace = head, trace[start:]
-        self._short_head = _MEMOIZE_A_BUFFER * len(self._memo)
+        memo: list[object] = [each for _, each in sorted(unpickler.memo.copy().items())]
+        self._heads[head] = _MEMOIZE_A_BUFFER * len(memo), memo, trace[start:]
+        del trace[start:]
+        return self._heads[head]

@@ -92,6 +92,7 @@ def test_a_cancelled_job_tells_all_who_wait(pool, gate):
     job, called = pool.options(delay="1h").submit(abs, 1), []
     job.add_done_callback(called.append)
     assert job.cancel()
+    assert job.attempts == 0
     assert wait([job], PATIENCE).done == {job}
     with pytest.raises(CancelledError):
         job.result(0)

@@ -3,10 +3,13 @@
 import datetime
 import enum
 import pickle
+import sys
 import threading
 from dataclasses import dataclass, field
 from fractions import Fraction
+from types import ModuleType
 from typing import NamedTuple
+from urllib.error import ContentTooShortError
 
 import numpy as np
 from pickling_scripts import run_checks
@@ -65,9 +68,9 @@ def mixed(index):
 def check_a_pickle_with_a_head_is_an_ordinary_pickle():
     dumper, loader = SeriesDumper(Packer()), SeriesLoader()
     values = [[Fraction(x, 3), datetime.date.fromordinal(x + 1)] for x in range(20)]
-    pickles = [dumper.dump(value) for value in values] + dumper.dump_each(values)
+    pickles = [dumper.dump(value) for value in values]
     assert not pickles[-1].startswith(pickle.PROTO)
-    assert list(map(pickle.loads, pickles)) == list(map(loader.load, pickles)) == values * 2
+    assert list(map(pickle.loads, pickles)) == list(map(loader.load, pickles)) == values
 
 
 def check_values_come_back_whole_and_of_the_callers_classes():
@@ -119,6 +122,48 @@ def check_a_bad_value_fails_alone():
     for results in going, coming:
         failed = {result.index: type(result.error) for result in results if not result.ok}
         assert failed == {1000: pickle.PicklingError, 2000: pickle.UnpicklingError}
+
+
+def ghost():
+    """An instance of a class that no other process can import."""
+    if "ghosts" not in sys.modules:
+        sys.modules["ghosts"] = ModuleType("ghosts")
+        exec("class Ghost: pass", vars(sys.modules["ghosts"]))
+    return sys.modules["ghosts"].Ghost()
+
+
+def check_a_class_that_cannot_be_imported_fails_only_its_instances():
+    def make(x):
+        return [Fraction(x), ghost() if x % 4 == 3 else None]
+
+    # The caller's own ghosts are made last, or it could load the worker's.
+    coming = list(pool.results(make, range(COUNT)))
+    with procpool.Pool(1) as fresh:
+        going = list(fresh.results(len, list(map(make, range(COUNT)))))
+    for results in coming, going:
+        assert [each.index for each in results if not each.ok] == list(range(3, COUNT, 4))
+
+
+def check_a_bound_method_brings_its_object_as_it_was():
+    def rows(table):
+        for x in range(100):
+            table["key"] = x
+            yield Fraction(x), table.get
+
+    assert list(pool.imap(lambda row: row[1]("key"), rows({}))) == list(range(100))
+
+
+def check_an_exception_inside_a_value_stays_whole():
+    def box(x):
+        error = ContentTooShortError("too short", x)  # plain pickle cannot load it
+        error.__cause__ = KeyError(x)
+        return Box(error if x % 10 == 9 or x > 400 else None)
+
+    def causes(boxes):
+        return [each.content and each.content.__cause__.args for each in boxes]
+
+    boxes = list(map(box, range(500)))
+    assert causes(pool.map(box, range(500))) == causes(pool.map(same, boxes)) == causes(boxes)
 
 
 def check_large_buffers_in_a_list_are_told_apart():
