@@ -9,7 +9,8 @@ import weakref
 from _pickle import dumps, loads
 from typing import Any
 
-from procpool.wire.parcels import Bundle, Parcel, Shared
+from procpool.wire import system
+from procpool.wire.parcels import Bundle, Call, Parcel, Shared
 from procpool.wire.pickling import pack
 
 _LARGE = 1 << 20  # from this size joblib's own back ends capture an array once a call
@@ -22,8 +23,6 @@ class Arrays:
         self._seen: dict[int, tuple[weakref.ref[Any], Shared | None]] = {}
 
     def reduce(self, array: Any) -> Any:
-        if mapped := _reduce_mapped(array):
-            return mapped
         if array.nbytes < _LARGE or array.dtype.hasobject:
             return NotImplemented
         key, seen = id(array), self._seen
@@ -42,25 +41,50 @@ class Arrays:
         self._seen.clear()
 
 
-def _reduce_mapped(array: Any) -> tuple[Any, ...] | None:
-    """For a `numpy.memmap`, or a view of one, whose file has a name and all that was written."""
-    whole = array
-    while whole is not None and not isinstance(getattr(whole, "base", None), mmap.mmap):
-        whole = getattr(whole, "base", None)
-    path = getattr(whole, "filename", None)
-    if not path or whole.mode == "c" or not array.size or not os.path.exists(path):
-        return None
-    mode = "r+" if array.flags.writeable else "r"
-    start = array.ctypes.data - whole.ctypes.data
-    view = type(array), array.shape, array.dtype, start, array.strides
-    return _open_mapped, (os.fspath(path), mode, whole.offset, whole.nbytes, *view)
+class Mappings:
+    """The mapped files of one pickle. Each is opened once, since a mapping holds a descriptor."""
+
+    def __init__(self) -> None:
+        self._openers: dict[tuple[mmap.mmap, str], Call | None] = {}
+
+    def reduce(self, array: Any) -> tuple[Any, ...] | None:
+        """For a `numpy.memmap`, or a view of one, if opening its file gives the same memory."""
+        whole = array
+        while whole is not None and not isinstance(getattr(whole, "base", None), mmap.mmap):
+            whole = getattr(whole, "base", None)
+        path = getattr(whole, "filename", None)
+        if not path or whole.mode == "c" or not array.size:
+            return None
+        mode = "r+" if array.flags.writeable else "r"
+        if (key := (whole.base, mode)) not in self._openers:
+            call = Call(_map_bytes, os.fspath(path), mode, whole.offset, whole.nbytes)
+            self._openers[key] = call if _is_still_at(whole, path) else None
+        if (opener := self._openers[key]) is None:
+            return None
+        start = array.ctypes.data - whole.ctypes.data
+        return _view, (opener, type(array), array.shape, array.dtype, start, array.strides)
 
 
-def _open_mapped(path: str, mode: Any, offset: int, size: int, kind: Any, *view: Any) -> Any:
+def _is_still_at(whole: Any, path: str) -> bool:
+    """The mapped file may have been deleted, or its name given to another."""
+    if not os.path.exists(path):
+        return False
+    address = whole.ctypes.data - whole.offset % mmap.ALLOCATIONGRANULARITY
+    name = system.mapped_file(address, len(whole.base))
+    if name and os.path.exists(name):
+        return os.path.samefile(name, path)
+    return not (name and name.endswith(" (deleted)"))
+
+
+def _map_bytes(path: str, mode: Any, offset: int, size: int) -> Any:
     import numpy
 
-    whole = numpy.memmap(path, numpy.uint8, mode, offset, size)
-    shape, dtype, start, strides = view
+    return numpy.memmap(path, numpy.uint8, mode, offset, size)
+
+
+def _view(whole: Any, kind: Any, shape: Any, dtype: Any, start: int, strides: Any) -> Any:
+    import numpy
+
     array = numpy.ndarray.__new__(kind, shape, dtype, whole, start, strides)
     if kind is numpy.memmap:
         vars(array).update(vars(whole))

@@ -44,6 +44,15 @@ def anonymous_file() -> int:
         return os.dup(file.fileno())
 
 
+def mapped_file(address: int, size: int) -> str | None:
+    """The present name of the file that is mapped here, if that can be had."""
+    end = address + size + -size % PAGE
+    try:
+        return os.readlink(f"/proc/self/map_files/{address:x}-{end:x}") if LINUX else None
+    except OSError:
+        return None
+
+
 def membarrier(command: int) -> bool:
     """Whether the system call of that name succeeded."""
     number = _MEMBARRIER.get(os.uname().machine) if LINUX and sys.maxsize > 1 << 32 else None

@@ -14,7 +14,7 @@ from typing import Any
 
 import joblib
 
-from procpool.wire.arrays import Arrays
+from procpool.wire.arrays import Arrays, Mappings
 from procpool.wire.by_value import ByValuePickler
 from procpool.wire.parcels import Call, Parcel, Shared, load_with_buffers
 from procpool.wire.pickling import pack
@@ -33,31 +33,48 @@ class Columns:
 
 
 class _Pickler(ByValuePickler):
-    def __init__(self, arrays: Arrays, class_parcel: Callable[[type], Parcel]) -> None:
+    def __init__(self, arrays: Arrays, class_parcel: Callable[[type], Parcel] | None) -> None:
         self.buffers: list[PickleBuffer] = []
         out_of_band: Any = self.buffers.append
         super().__init__(out_of_band, class_parcel=class_parcel)
         numpy = sys.modules.get("numpy")
         self._array_types = getattr(numpy, "ndarray", None), getattr(numpy, "memmap", None)
-        self._arrays = arrays
+        self._arrays, self._mappings = arrays, Mappings()
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in self._array_types:
-            return self._arrays.reduce(value)
+            return self._mappings.reduce(value) or self._arrays.reduce(value)
         return ByValuePickler.reducer_override(self, value)
 
 
+def _capture(
+    value: object, arrays: Arrays, class_parcel: Callable[[type], Parcel] | None = None
+) -> object:
+    """What loads as this value, with its arrays as `arrays` has them."""
+    pickler = _Pickler(arrays, class_parcel)
+    try:
+        data = pickler.dumps(value)
+    except Exception:
+        return value  # submitting it says what is wrong
+    # The handles are there only to bring what the pickle needs.
+    handles = [Shared(None, parcel) for parcel in dict.fromkeys(pickler.take_needs()[0])]
+    return Call(getitem, (Call(load_with_buffers, data, *pickler.buffers), *handles), 0)
+
+
 class Capturer:
-    """For one call of `Parallel`, in which classes and a repeated function travel once."""
+    """For one call of `Parallel`, in which classes and a repeated function travel once.
+
+    The caller's thread and the callbacks' may use it at the same time.
+    """
 
     def __init__(self, share: Callable[[object], Shared]) -> None:
-        self._share, self._arrays = share, Arrays()
-        self._class_parcel = functools.cache(lambda kind: Parcel(pack(kind)))
-        self._function: object = None  # of the last batch
-        self._handle: object = None
+        self._share = share
+        self._arrays = arrays = Arrays()
+        self._class_parcel = functools.cache(lambda kind: Parcel(pack(_capture(kind, arrays))))
+        self._last: tuple[object, object] = None, None  # the last batch's function, and its handle
 
     def clear(self) -> None:
-        self._function = self._handle = None
+        self._last = None, None
         self._arrays.clear()
         self._class_parcel.cache_clear()
 
@@ -69,28 +86,21 @@ class Capturer:
         else:
             column = functions
         keywords = tasks.keywords[part] or Call(repeat, {})
-        return self._capture(Call(zip, column, tasks.arguments[part], keywords))
+        zipped = Call(zip, column, tasks.arguments[part], keywords)
+        return _capture(zipped, self._arrays, self._class_parcel)
 
     def _sent_once(self, function: object) -> object:
-        if function is not self._function:
-            self._function, self._handle = function, None
+        last, handle = self._last
+        if function is not last:
+            self._last = function, None
             return function
-        if self._handle is None:
+        if handle is None:
             try:
-                self._handle = self._share(self._capture(function))
+                handle = self._share(_capture(function, self._arrays, self._class_parcel))
             except Exception:
-                self._handle = function  # submitting it says what is wrong
-        return self._handle
-
-    def _capture(self, value: object) -> object:
-        pickler = _Pickler(self._arrays, self._class_parcel)
-        try:
-            data = pickler.dumps(value)
-        except Exception:
-            return value  # submitting it says what is wrong
-        # The handles are there only to bring what the pickle needs.
-        handles = [Shared(None, parcel) for parcel in dict.fromkeys(pickler.take_needs()[0])]
-        return Call(getitem, (Call(load_with_buffers, data, *pickler.buffers), *handles), 0)
+                handle = function  # submitting it says what is wrong
+            self._last = function, handle
+        return handle
 
 
 @functools.cache

@@ -15,6 +15,8 @@ from support import Gate, double, eventually, hold, run_script, segfault
 
 import procpool
 import procpool.joblib
+from procpool.wire import system
+from procpool.wire.tasks import Capturer, Columns, run
 
 
 @pytest.fixture(autouse=True)
@@ -195,6 +197,50 @@ def test_a_memmap_that_its_file_does_not_show_is_copied(tmp_path):
     deleted[:] = 1
     (tmp_path / "deleted").unlink()
     assert Parallel()([delayed(sum)(deleted)]) == [3]
+
+
+@pytest.mark.skipif(not system.LINUX, reason="only Linux says which file is mapped")
+@pytest.mark.parametrize("offset", [0, 70_001])
+def test_a_memmap_whose_name_has_passed_to_another_file_is_copied(tmp_path, offset):
+    old, new = (np.memmap(tmp_path / name, float, "w+", offset, 3) for name in ("data", "new"))
+    old[:], new[:] = 1, 2
+    (tmp_path / "new").replace(tmp_path / "data")
+    assert Parallel()([delayed(sum)(old)]) == [3]
+
+
+def test_a_batch_opens_a_memmap_once_for_all_its_rows(tmp_path):
+    def descriptors(row):
+        return psutil.Process().num_fds()
+
+    rows = np.memmap(tmp_path / "rows", float, "w+", shape=(400, 2))
+    assert max(Parallel(batch_size=200, pre_dispatch="all")(map(delayed(descriptors), rows))) < 50
+
+
+def test_a_class_writes_to_its_memmap(tmp_path):
+    out = np.memmap(tmp_path / "out", float, "w+", shape=8)
+
+    class Writer:
+        def __call__(self, n):
+            out[n] = n
+
+    Parallel()(map(delayed(Writer()), range(8)))
+    assert out.tolist() == list(range(8))
+
+
+def test_batches_that_are_captured_at_once_keep_their_own_functions():
+    def capture(function):
+        return capturer.capture_tasks(Columns([(function, (-3,), {})]), slice(None))
+
+    def share(value):
+        if not others:  # as the caller's thread may, while the callbacks' sends tasks again
+            others.append(capture(str))
+        return pool.share(value)
+
+    others, capturer = [], Capturer(share)
+    with procpool.Pool(1) as pool:
+        batches = [capture(abs), capture(abs), capture(str), *others]
+        jobs = [pool.submit(run, None, ("sequential", 1), batch, 1) for batch in batches]
+        assert [job.result() for job in jobs] == [[3], [3], ["-3"], ["-3"]]
 
 
 def test_an_array_that_every_task_has_is_fresh_in_each_batch_and_each_call():
