@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from procpool.scheduling.work import Outcome, Source
 from procpool.wire import reloads
-from procpool.wire.channel import STDERR, STDOUT
+from procpool.wire.channel import SOURCE_READ, STDERR, STDOUT
 from procpool.wire.destination import Destination
 from procpool.wire.world import worlds
 
@@ -45,7 +45,7 @@ class Printer:
 
     def add(self, worker: WorkerProcess, message: Message) -> None:
         _, world_id, total, what, content = message
-        if what == reloads.SOURCE_READ:
+        if what == SOURCE_READ:
             reloads.note_source(*content)
             return
         world = worlds.get(world_id)  # none for a thread that outlives its job
@@ -80,17 +80,8 @@ class Printer:
         return None not in waiting
 
     def _show(self, pieces: Sequence[_Piece]) -> None:
-        to, what, content, *_ = pieces[0]
-        if len(pieces) > 1:
-            content = "".join([piece[2] for piece in pieces])
-        try:
-            from procpool.supervisor.showing import show
-
-            to.context.copy().run(show, to, what, content)
-        except BrokenPipeError:
-            pass  # nobody is reading
-        except BaseException:
-            _report_failure()
+        to, what, *_ = pieces[0]
+        _show_all(to, what, [piece[2] for piece in pieces])
         self._post(partial(self._on_shown, {piece[3]: piece[4] for piece in pieces}))
 
     def _on_shown(self, latest: dict[WorkerProcess, tuple[int, int]]) -> None:
@@ -128,6 +119,23 @@ class Printer:
     def join(self, timeout: float | None) -> None:
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(timeout)
+
+
+def _show_all(to: Destination, what: int, contents: list[Any]) -> None:
+    """Only text comes several at a time."""
+    try:
+        from procpool.supervisor.showing import show
+
+        to.context.copy().run(show, to, what, "".join(contents) if contents[1:] else contents[0])
+        return
+    except BrokenPipeError:
+        return  # nobody is reading
+    except BaseException as error:
+        if not (contents[1:] and isinstance(error, UnicodeEncodeError)):
+            _report_failure()
+            return
+    for content in contents:  # a line that the stream cannot encode must not cost the others
+        _show_all(to, what, [content])
 
 
 def _report_failure() -> None:

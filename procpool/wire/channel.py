@@ -34,6 +34,7 @@ OUTPUT = 8  # world, the weight of all output so far, what it is, text or a pick
 
 # What output is. The first two are descriptors.
 STDOUT, STDERR, LOG_RECORD, WARNING = range(1, 5)
+SOURCE_READ = 0  # not to be shown: the name and path of a module that the worker is importing
 
 # How an item becomes a call.
 ARGUMENT, ARGUMENTS, STAR, CALL = range(4)

@@ -34,6 +34,27 @@ class Stuck(io.StringIO):
         return super().write(text)
 
 
+def test_a_line_that_the_stream_cannot_encode_costs_no_other(gate, capsys):
+    class Ascii(Stuck):
+        def write(self, text):
+            text.encode("ascii")
+            return super().write(text)
+
+    def talk():
+        for line in ("first", "before", "é", "after"):
+            print(line)
+            hold(gate.folder)
+
+    with procpool.Pool(1) as pool, redirect_stdout(Ascii()) as stream:
+        pool.submit(talk)
+        assert stream.reached.wait(PATIENCE)
+        gate.release()
+        eventually(lambda: pool._engine.supervisor.printer.held)
+        stream.go.set()
+    assert stream.getvalue().split() == ["first", "before", "after"]
+    assert "UnicodeEncodeError" in capsys.readouterr().err
+
+
 def test_output_goes_to_the_streams_of_the_moment_of_submit(pool, gate, capsys):
     def talk(word):
         hold(gate.folder)
