@@ -17,10 +17,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SOURCE_READ = 0  # a worker's report, which travels as output: a module's name and path
+_FEW_SOURCES = 1000
 
 _specs: dict[str, object] = {}
 _sources: dict[tuple[str, str], object] = {}  # with each file's stamp when a worker first read it
+_next_sweep = _FEW_SOURCES
 _file_times: dict[str, float] = {}
 _generation = 0
 _generation_began = time()
@@ -55,7 +56,13 @@ def generation() -> int:
 
 
 def note_source(name: str, path: str) -> None:
+    global _next_sweep
     _sources.setdefault((name, path), _stamp(path))
+    if len(_sources) > _next_sweep:  # jobs may import temporary files without end
+        for source in _sources.copy():
+            if not os.path.exists(source[1]):
+                _sources.pop(source, None)
+        _next_sweep = 2 * len(_sources) + _FEW_SOURCES
 
 
 def _stamp(path: str) -> object:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from _frozen_importlib_external import SourceFileLoader  # `importlib` is slow to import
 
-from procpool.wire.reloads import SOURCE_READ
+from procpool.wire.channel import SOURCE_READ
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ def report_imports(tell: Callable[[int, object], None]) -> None:
 
     def reporting(self: SourceFileLoader, path: str) -> Any:
         path = os.fspath(path)  # a loader may have been made by hand
-        installed = path.startswith(standard_library) or "-packages/" in path
+        in_site = "/site-packages/" in path or "/dist-packages/" in path
+        installed = in_site or path.startswith(standard_library)
         if not installed and self.name.partition(".")[0] != "procpool":
             tell(SOURCE_READ, (self.name, path))
         return path_stats(self, path)

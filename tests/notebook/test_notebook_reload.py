@@ -1,6 +1,6 @@
 """Reloaded modules, outside Jupyter."""
 
-import importlib
+import importlib.util
 import os
 import sys
 import uuid
@@ -10,17 +10,21 @@ import pytest
 from support import hold
 
 import procpool
+from procpool.wire import reloads
 
 
 @pytest.fixture
 def edit(tmp_path, monkeypatch):
     def edit(version):
-        path = tmp_path / "edited_model.py"
+        path = folder / "edited_model.py"
         path.write_text(f"def version(): return {version}\n")
         os.utime(path, (version, version))
         importlib.invalidate_caches()
 
-    monkeypatch.syspath_prepend(tmp_path)
+    folder = tmp_path / "my-packages"  # which is not where packages are installed
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    reloads._specs.pop("edited_model", None)  # or an earlier test's import makes this a reload
     edit(1)
     yield edit
     del sys.modules["edited_model"]
@@ -92,3 +96,16 @@ def test_a_programs_workers_outlast_an_edit_that_it_has_not_loaded(edit):
         edit(2)
         import_a_new_module(model)
         assert pool.submit(model.version).result() == 1
+
+
+def test_temporary_modules_that_jobs_import_are_forgotten(tmp_path):
+    def run_plugin(number):
+        path = tmp_path / f"plugin{number}.py"
+        path.touch()
+        spec = importlib.util.spec_from_file_location("plugin", path)
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        path.unlink()
+
+    with procpool.Pool(1) as pool:
+        list(pool.map(run_plugin, range(3000)))
+    assert len(reloads._sources) < 2000
