@@ -11,7 +11,6 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from pickle import dumps
-from queue import Empty, Queue
 from time import monotonic
 from typing import Any
 
@@ -24,6 +23,7 @@ from procpool.cluster import messages
 from procpool.cluster.depot import Depot
 from procpool.cluster.messages import Brief, Message
 from procpool.cluster.station import Station
+from procpool.mailbox import Mailbox
 from procpool.settings import Settings
 from procpool.stats import take_snapshot
 from procpool.supervisor.routine import Setup
@@ -66,8 +66,7 @@ def deliver(token: str, number: int, packet: list[Message]) -> None:
 
 class Host:
     def __init__(self, token: str, worker: Any) -> None:
-        # Before Python 3.13, a SimpleQueue can wait past its timeout.
-        self.packets: Queue[tuple[int, list[Message]]] = Queue()
+        self.packets: Mailbox[tuple[int, list[Message]]] = Mailbox()
         self._token, self._worker, self._loop = token, worker, asyncio.get_running_loop()
         self._depot = Depot()
         self._stations: dict[int, Station] = {}
@@ -103,10 +102,8 @@ class Host:
                 look_at = monotonic() + _BUSY_TICK / 2
                 for station in busy:
                     station.prompt()
-            try:
-                early.update([self.packets.get(timeout=_BUSY_TICK if busy else _IDLE_TICK)])
-            except Empty:
-                continue
+            if self.packets.wait(monotonic() + (_BUSY_TICK if busy else _IDLE_TICK)):
+                early.update([self.packets.items.popleft()])
             while expected in early:
                 self._act_on(early.pop(expected))
                 expected += 1
