@@ -6,6 +6,7 @@ import sys
 from _pickle import loads
 from collections.abc import Callable
 from math import inf
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from procpool.errors import WorkerStartError
@@ -140,7 +141,8 @@ class Crew:
         if batch.rate_pending:
             self._scheduler.started(batch, worker.journal.lanes[batch.lane].starts[0] or now)
         outcome, size = self.read_results(worker, batch, stop, seconds)
-        self._scheduler.report(batch, outcome, now)
+        # A job may have failed since `now`, and its backoff must not count from before that.
+        self._scheduler.report(batch, outcome, monotonic() if outcome.errors else now)
         return size
 
     # Events

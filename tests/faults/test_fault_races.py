@@ -1,16 +1,19 @@
-"""Jobs that are taken back or cancelled at the very moment that they might start."""
+"""Jobs that are taken back, cancelled or retried at an awkward moment."""
 
+import logging
 import mmap
 import os
 import random
 import threading
+import time
 from concurrent.futures import CancelledError, wait
 from functools import cache, partial
 
 import pytest
-from support import PATIENCE, eventually, hold
+from support import PATIENCE, eventually, hold, note, notes
 
-from procpool import Priority
+from procpool import Priority, Retry
+from procpool.supervisor.crew import Crew
 from procpool.wire import fences, system
 
 
@@ -97,3 +100,25 @@ def test_a_cancelled_job_tells_all_who_wait(pool, gate):
     with pytest.raises(CancelledError):
         job.result(0)
     assert eventually(lambda: called) == [job]
+
+
+def log_and_fail(path):
+    note(path, time.monotonic())
+    logging.warning("this wakes the result thread")
+    time.sleep(0.2)
+    note(path, time.monotonic())
+    raise OSError
+
+
+def test_a_backoff_is_whole_though_the_result_thread_is_held_up(pool, tmp_path, monkeypatch):
+    def handle_late(*args):
+        time.sleep(0.3)  # as on a busy machine
+        handle(*args)
+
+    handle, log = Crew.handle, tmp_path / "log"
+    pool.start()
+    monkeypatch.setattr(Crew, "handle", handle_late)
+    job = pool.options(retry=Retry(1, delay=0.2)).submit(log_and_fail, log)
+    assert type(job.exception(PATIENCE)) is OSError
+    _, failed, began_again, _ = map(float, notes(log))
+    assert began_again - failed >= 0.2
