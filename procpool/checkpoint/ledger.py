@@ -59,7 +59,7 @@ class Ledger:
         except BaseException:
             store.close()
             raise
-        self._writer = Writer(store)
+        self._writer = Writer(store, at_end=watch.forget_logs)
         weakref.finalize(self, self._writer.stop).atexit = False
         self._change = store.other_latest and fingerprint.change_since(store.other_latest)
         if store.adopted:

@@ -39,6 +39,13 @@ def by_content(names: Collection[str], seen: Mapping[str, Mark], folder: str) ->
     return marks
 
 
+def was_added_to(name: str, old: Mark, new: Mark | None, folder: str) -> bool:
+    """Whether the file has grown, and still starts as it did."""
+    if new is None or new[0] <= old[0] or len(old) < 3:
+        return False
+    return by_content([name], {name: old[:2]}, folder).get(name, old) == old
+
+
 def alike(old: Mark, new: Mark | None) -> bool:
     if new is None:
         return False

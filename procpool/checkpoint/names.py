@@ -13,7 +13,7 @@ from procpool.checkpoint.content import SCALARS
 from procpool.checkpoint.survey import Survey
 
 _LONGEST_PATH = 4096
-_READS_ANY_ATTRIBUTE = {"getattr", "attrgetter", "vars", "__dict__", "asdict", "astuple"}
+READS_ANY_ATTRIBUTE = {"getattr", "attrgetter", "vars", "__dict__", "asdict", "astuple"}
 
 
 def names_among(values: Sequence[Any]) -> list[str]:
@@ -42,10 +42,10 @@ def given_names(function: object, initargs: Any) -> set[str]:
     return {name for value in values for name in own_name(value)}
 
 
-def names_within(values: Iterable[object], attributes: set[str]) -> set[str]:
+def names_within(values: Iterable[object], attributes: set[str], but: Iterable[object]) -> set[str]:
     """The text in these values, at any depth, for code that mentions these attributes."""
     survey, names = Survey(), set()
-    seen: dict[int, object] = {}  # It keeps each alive, so that no other gets its id.
+    seen = {id(each): each for each in but}  # It keeps each alive, so that no other gets its id.
     waiting = [list(values)]
     while waiting:
         children = waiting.pop()
@@ -64,7 +64,7 @@ def _parts(value: Any, survey: Survey, attributes: set[str]) -> Sequence[object]
         return ()
     # A program's options name its input and output too, which the job has no part in.
     is_record = kind is SimpleNamespace or kind.__module__ == "argparse"
-    if (is_record or dataclasses.is_dataclass(kind)) and not attributes & _READS_ANY_ATTRIBUTE:
+    if (is_record or dataclasses.is_dataclass(kind)) and not attributes & READS_ANY_ATTRIBUTE:
         fields = getattr(value, "__dict__", {})
         if read := attributes & fields.keys():
             return [fields[name] for name in read]

@@ -9,10 +9,12 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from procpool.checkpoint import schema, versions
 from procpool.checkpoint.fingerprint import Fingerprint
+from procpool.checkpoint.lock import Lock
 from procpool.checkpoint.schema import PlainRow, Row
 from procpool.checkpoint.settings import CheckpointError
 
@@ -30,7 +32,6 @@ SELECT n, results.* FROM (
 ) LEFT JOIN results ON id = oldest WHERE oldest
 """
 _INDEX_STEP = 1_000_000  # rows a statement, between which Ctrl-C is heard
-_LOCK_PATIENCE = 0.5  # seconds
 
 
 class Store:
@@ -44,24 +45,24 @@ class Store:
             raise CheckpointError(f"the checkpoint {path} is not a regular file")
         if not os.path.isdir(os.path.dirname(path)):
             raise CheckpointError(f"the folder of the checkpoint {path} does not exist")
-        with self.explaining("open"):
+        with self.explaining("open"), contextlib.ExitStack() as undo:
+            self._file_lock = _lock(path)
+            undo.callback(self._file_lock.release)
+            unlocked = f"{Path(path).as_uri()}?vfs=unix-none"
             self._db = sqlite3.connect(
-                path, timeout=_LOCK_PATIENCE, isolation_level=None, check_same_thread=False
+                unlocked, uri=True, isolation_level=None, check_same_thread=False
             )
-            try:
-                self._db.execute("BEGIN EXCLUSIVE")
-                # The lock is kept from now on. Asked for sooner, it would have two runs keep their
-                # read locks while they wait, and both be refused.
-                self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
-                schema.prepare(self._db, path)
-                labelled = not fingerprint.code_details
-                self.adopted = labelled and versions.adopt(self._db, fingerprint)
-                self._file_under(fingerprint)
-                self._index()
-                self.other_latest = versions.other_latest(self._db, self.fingerprint_id)
-            except BaseException:
-                self._db.close()
-                raise
+            undo.callback(self._db.close)
+            # SQLite then keeps its cache and its journal from one transaction to the next.
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+            self._db.execute("BEGIN EXCLUSIVE")
+            schema.prepare(self._db, path)
+            labelled = not fingerprint.code_details
+            self.adopted = labelled and versions.adopt(self._db, fingerprint)
+            self._file_under(fingerprint)
+            self._index()
+            self.other_latest = versions.other_latest(self._db, self.fingerprint_id)
+            undo.pop_all()
 
     @contextlib.contextmanager
     def explaining(self, action: str) -> Iterator[None]:
@@ -73,8 +74,6 @@ class Store:
 
     def _explain(self, error: sqlite3.Error, action: str) -> CheckpointError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_BUSY:
-            return CheckpointError(f"the checkpoint {self.path} is in use by another run")
         if code == sqlite3.SQLITE_NOTADB:
             return schema.foreign(self.path)
         message = f"cannot {action} the checkpoint {self.path}: {error}"
@@ -145,6 +144,11 @@ class Store:
             row = self.fingerprint_id, after, json.dumps(view)
             db.execute("INSERT INTO views VALUES (?, ?, ?)", row)
 
+    def amend_view(self, view: object, after: int) -> None:
+        update = "UPDATE views SET seen = ? WHERE fingerprint = ? AND after_result = ?"
+        with self.lock, self.explaining("write"):
+            self._db.execute(update, (json.dumps(view), self.fingerprint_id, after))
+
     def oldest_successes(self, keys: Sequence[bytes]) -> dict[int, Row | None]:
         """By offset, the first success of each input that has one; None if it was deleted."""
         given = {"keys": b"".join(keys), "fingerprint": self.fingerprint_id}
@@ -185,8 +189,18 @@ class Store:
         if os.getpid() == self._pid:
             with self.lock, self.explaining("close"):
                 self._db.close()
+                self._file_lock.release()
             return
         # In a forked child, closing would roll back or delete the parent's journal.
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))
+
+
+def _lock(path: str) -> Lock:
+    try:
+        return Lock(path)
+    except BlockingIOError:
+        raise CheckpointError(f"the checkpoint {path} is in use by another run") from None
+    except OSError as error:
+        raise CheckpointError(f"cannot open the checkpoint {path}: {error.strerror}") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import threading
 import time
+from collections.abc import Callable
 
 from procpool.checkpoint.schema import PlainRow
 from procpool.checkpoint.store import Store
@@ -19,8 +20,8 @@ _ROW_BYTES = 400  # what a row takes in memory besides its outcome
 class Writer:
     """It owns the store, and closes it. After a failed write it writes nothing more."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, at_end: Callable[[], None]) -> None:
+        self._store, self._at_end = store, at_end
         # Rows and their size; an event to set once all before it is written; or None, to stop.
         self._queue = Mailbox[tuple[list[PlainRow], int] | threading.Event | None]()
         self._bytes_put = self._bytes_done = 0
@@ -70,6 +71,10 @@ class Writer:
     def _run(self) -> None:
         while self._commit_next():
             pass
+        try:
+            self._at_end()
+        except Exception as error:
+            self.fail(error)
         self._store.close()
         if not self._error:
             atexit.unregister(self.close)

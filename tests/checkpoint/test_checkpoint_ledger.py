@@ -6,6 +6,7 @@ import functools
 import gc
 import os
 import pickle
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -356,6 +357,30 @@ def test_a_second_run_is_refused_and_harms_nothing():
         assert b"is in use by another run" in other.stderr
         book.record(book.look_up([2])[0], ["2"], {}, [0.0], 1)
     assert run([1, 2]) == (["1", "2"], [])
+
+
+def test_copying_the_file_in_use_does_not_unlock_it():
+    reader = "import sqlite3; sqlite3.connect('run.db', timeout=0).execute('SELECT * FROM results')"
+    with contextlib.closing(Ledger("run.db", repr, {})):
+        shutil.copy("run.db", "copy.db")
+        other = subprocess.run(script("Ledger('run.db', repr, {})"), capture_output=True)
+        assert b"is in use by another run" in other.stderr
+        assert b"locked" in subprocess.run(script(reader), capture_output=True).stderr
+
+
+def test_a_forked_child_that_outlives_the_run_does_not_hold_the_file():
+    text = """
+        import os
+        book = Ledger("run.db", repr, {})
+        if not os.fork():
+            print("forked", flush=True)
+            os.read(0, 1)
+        os._exit(0)
+    """
+    with subprocess.Popen(script(text), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline() == b"forked\n"
+        parent.wait()
+        assert run([1]) == (["1"], [1])
 
 
 @pytest.mark.parametrize("noticed_by", ["book.close()", "while True: book.look_up([])"])

@@ -123,6 +123,68 @@ def test_a_variable_that_the_code_reads_is_watched(read, monkeypatch, caplog):
     assert "$MODE changed" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("name", "kept"), [("SLURM_JOB_ID", True), ("TMPDIR", True), ("SLURM_ARRAY_TASK_ID", False)]
+)
+def test_a_resubmitted_run_resumes_and_no_variable_is_stored(name, kept, monkeypatch):
+    code = f"def f(x): return len(os.environ['{name}'])"
+    monkeypatch.setenv(name, "first secret")
+    run(code)
+    monkeypatch.setenv(name, "other secret")
+    assert replayed(code) == [kept]
+    assert b"secret" not in Path("run.db").read_bytes()
+
+
+PIPELINE = """
+    REPORT = 'rate'
+    class Pipeline:
+        def __init__(self): self.output, self.source = 'rate', 'data/factor'
+        def load(self): return Path(self.source).read_text()
+        def job(self, x): return self.load()
+        def save(self): return Path(self.output), REPORT, 'rate', sys.argv
+    f = Pipeline().job
+"""
+
+
+@pytest.fixture
+def own_module(monkeypatch):
+    module = type(sys)("work")
+    module.__file__ = os.path.abspath("work.py")
+    monkeypatch.setitem(sys.modules, "work", module)
+
+
+def test_a_method_is_not_run_again_for_what_only_its_caller_uses(own_module):
+    run(PIPELINE)
+    Path("rate").write_text("the output")
+    sys.argv.append("--resume")
+    assert run(PIPELINE) == [("2", True)]
+    Path("data/factor").write_text("3")
+    assert run(PIPELINE) == [("3", False)]
+
+
+@pytest.mark.parametrize(
+    "call", ["self.save()", "getattr(self, 'save')()", "self.stored()", "[Path(Pipeline().output)]"]
+)
+def test_a_method_is_run_again_for_what_it_reaches_indirectly(call, own_module):
+    code = PIPELINE.replace("self.load()", f"{call}[0].read_text()")
+    code = code.replace("'data/factor'", "'data/factor'; self.stored = self.save")
+    run(code)
+    Path("rate").write_text("3")
+    assert run(code) == [("3", False)]
+
+
+@pytest.mark.parametrize("runs", [[[1, 2, 3], [1, 2, 3]], [[1], [2], [3], [1, 2, 3]]])
+def test_a_log_that_is_seldom_added_to_costs_no_result(runs):
+    code = """
+        DATA = Path('data')
+        def f(x):
+            if x == 3:
+                with open(DATA / 'factor', 'a') as log:
+                    log.write('odd')
+    """
+    assert [replayed(code, inputs) for inputs in runs][-1] == [True] * 3
+
+
 def test_the_command_line_counts_if_the_code_reads_it():
     code = "def f(x): return sys.argv[1]"
     run(code)
