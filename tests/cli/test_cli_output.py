@@ -95,3 +95,8 @@ def test_a_closed_standard_error_costs_only_the_summary(cli):
 def test_output_is_utf8_in_any_locale(cli):
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert cli.values("builtins:str.upper", input="zoë\n", env=env) == ["ZOË"]
+
+
+def test_text_that_is_not_unicode_is_written_as_escapes(cli):
+    done = cli.run("builtins:chr", "--format", "plain", "--range", f"{0xD83D}:{0xDCEA}:{0x4AC}")
+    assert done.stdout.split() == [r"\ud83d", r"\udce9"]

@@ -73,10 +73,7 @@ class Spool:
             self._write(text)
 
     def _write(self, text: str) -> None:
-        try:
-            data = memoryview(text.encode("utf-8", "surrogateescape"))
-        except UnicodeEncodeError:
-            data = memoryview(text.encode("utf-8", "backslashreplace"))
+        data = memoryview(text.encode("utf-8", "backslashreplace"))
         while data:
             try:
                 data = data[os.write(self._descriptor, data) :]
