@@ -101,6 +101,8 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_output(cli, calls, n
     expected = cli.run(*command, status=1).stdout
     command += ["-o", "out.jsonl", "--checkpoint", "run.db", "--skip-failed"]
     cli.write("calls", "")
+    # However many rows have run, the first may not have, and then Ctrl-C leaves no new file.
+    output = cli.write("out.jsonl", "")
     chance = random.Random(number)
     for _ in range(3):
         goal = len(calls()) + chance.randrange(1, ROWS // 5)
@@ -110,12 +112,26 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_output(cli, calls, n
         stderr = process.communicate()[1]
         assert process.returncode in (128 + number, -number, 1), stderr
         if number != signal.SIGKILL:
-            assert expected.startswith((cli.folder / "out.jsonl").read_text())
+            assert expected.startswith(output.read_text())
     cli.run(*command, status=1)
-    assert (cli.folder / "out.jsonl").read_text() == expected
+    assert output.read_text() == expected
     repeats = len(calls()) - (ROWS - 1)
     # A drain repeats nothing, and Ctrl-C only the job that each worker was in.
     assert repeats <= {signal.SIGTERM: 0, signal.SIGINT: 3 * 2}.get(number, 3 * ROWS)
+
+
+def test_ctrl_c_behind_a_slow_first_row_writes_nothing_and_stores_the_rest(cli, calls):
+    cli.write("work.py", WORK.replace("while n and", "while not n and"))
+    command = ["work:held", "--range", 100, "-j2", "-o", "out.jsonl", "--checkpoint", "run.db"]
+    process = cli.start(*command)
+    cli.wait_for(lambda: len(calls()) == 100)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert not (cli.folder / "out.jsonl").exists()
+    cli.write("go", "")
+    cli.run(*command)
+    assert len((cli.folder / "out.jsonl").read_text().splitlines()) == 100
+    assert len(calls()) <= 100 + 2
 
 
 def test_a_rerun_runs_only_failures_and_new_rows_in_any_format(cli, calls):
