@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from bench import harness, records
 
 FLOOR = 1.0
 GROWTH = 10
+STALL = 5  # seconds
 
 SCRIPT = """\
 import csv, json, multiprocessing, sys, traceback
@@ -79,6 +81,13 @@ def file_name(n):
     return f"{n}.txt"
 
 
+def add_late(a: int, b: int):
+    """The first row is slow, so that the run reads as far ahead as it ever will."""
+    if not a:
+        time.sleep(STALL)
+    return a + b
+
+
 @dataclass
 class Case:
     title: str
@@ -104,6 +113,9 @@ CASES = {
     "to-csv": Case("rows, written as CSV", 60_000, pair, records.divide, output="out.csv"),
     "raising": Case("rows that mostly raise", 10_000, lambda n: {"x": n}, records.mostly_raise),
 }
+# Otherwise the peak is set by the longest hiccup, which a longer run has more chances to meet.
+# The smaller run needs more rows than a stream reads ahead, which is 131,072.
+FOR_MEMORY = {"stalled": Case("rows of CSV", 0, pair, add_late)}
 
 
 def prepare(case, count):
@@ -156,10 +168,10 @@ def check_output(case, count):
 
 def run(entrant, name, count, folder):
     """One checked run: its seconds, and the peak resident bytes of its largest process."""
-    case = CASES[name]
+    case = (CASES | FOR_MEMORY)[name]
     command = [sys.executable, "script.py"]
     if entrant == harness.OURS:
-        target = f"bench.records:{case.function.__name__}"
+        target = f"{case.function.__module__}:{case.function.__name__}"
         command = [sys.executable, "-m", "procpool", "run", target, "-o", case.output]
         command += ["-i", case.source] if case.source else []
     command += [] if case.source else map(case.row, range(count))
@@ -211,8 +223,8 @@ def memory(options):
     peaks = {}
     for count in (options.rows, options.rows * GROWTH):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            prepare(CASES["narrow"], count)
-            target = "bench.cli:run", harness.OURS, "narrow", count, folder
+            prepare(FOR_MEMORY["stalled"], count)
+            target = "bench.cli:run", harness.OURS, "stalled", count, folder
             _, peaks[count] = harness.measure(*target, timeout=900)
     lines = [(f"{count:,}", f"{peak / 1e6:.1f}") for count, peak in peaks.items()]
     print(harness.table(["Rows", "Peak resident memory, MB"], lines))
