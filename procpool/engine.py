@@ -23,6 +23,7 @@ from procpool.supervisor.log import logger
 from procpool.supervisor.routine import Routine, Setup
 from procpool.wire import identity
 from procpool.wire.captures import check_home
+from procpool.wire.destination import flush_own_output
 from procpool.wire.interop import Spawning
 from procpool.wire.parcels import Parcel
 from procpool.wire.pickling import cannot_pickle, pack
@@ -77,6 +78,7 @@ class Engine:
                     f"{module} uses a pool while it is imported, and each worker imports it;"
                     " move that code into a function, or under `if __name__ == '__main__':`"
                 )
+            flush_own_output()
             lifecycle.finish_at_exit(self.supervisor)
             self._start()
             self.started = True

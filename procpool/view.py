@@ -15,6 +15,7 @@ from procpool.scheduling.work import Span
 from procpool.submission import Submissions
 from procpool.wire.calls import pack_call
 from procpool.wire.channel import CALL
+from procpool.wire.destination import flush_own_output
 
 if TYPE_CHECKING:
     from procpool.result import JobResult
@@ -173,5 +174,6 @@ class View:
         reader = Reader(iterables, star)
         if refusal := self._engine.supervisor.refusal:
             raise refusal()
+        flush_own_output()
         feed = Feed(self._engine, fn, options, reader.mode, timed, checkpoint)
         return Flow(self._engine, feed, reader, ordered, progress)

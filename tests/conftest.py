@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 import threading
 import time
@@ -7,6 +8,12 @@ import time
 import psutil
 import pytest
 from support import Gate
+
+
+def pytest_configure():
+    """Give the tests' programs the surroundings that users' have, however pytest was started."""
+    os.environ.pop("PYTHONUNBUFFERED", None)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 
 
 def _is_resource_tracker(process):

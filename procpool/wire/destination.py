@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, TextIO
 
@@ -21,6 +22,13 @@ def current_cell(shell: Any) -> object:
     if cell[0] is not request or cell[1] is not autoreload:
         cell = _cell = request, autoreload
     return cell
+
+
+def flush_own_output() -> None:
+    """Workers write to the same file, and would get ahead of what is still in the buffer."""
+    if sys.stdout is sys.__stdout__ and sys.stdout:
+        with suppress(OSError, ValueError, RuntimeError):  # unread, closed, or in a signal handler
+            sys.stdout.flush()
 
 
 class Destination:

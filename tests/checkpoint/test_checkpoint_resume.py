@@ -74,7 +74,6 @@ def launch(program):
             [sys.executable, "program.py"],
             stdout=out,
             stderr=err,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
 

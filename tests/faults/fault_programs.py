@@ -41,7 +41,6 @@ def in_namespaces(*kinds):
 
 def _take_terminal():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs inherit SIG_IGN
 
 
 class Program:

@@ -98,6 +98,17 @@ def test_lines_before_a_crash_arrive_before_its_error(pool, capsys):
     assert capsys.readouterr().out == "last words\n"
 
 
+def test_what_the_caller_printed_comes_first(tmp_path):
+    script = """
+        import procpool
+        print(1)
+        procpool.submit(print, 2).result()
+        print(3)
+        procpool.map(print, [4])
+    """
+    assert run_script(tmp_path, script).stdout.split() == list("1234")
+
+
 @pytest.mark.parametrize("redirect", ["", "sys.stdout = open(1, 'w', closefd=False)"])
 def test_long_lines_do_not_interleave(tmp_path, redirect):
     script = f"""

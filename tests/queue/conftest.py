@@ -1,5 +1,4 @@
 import os
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -88,7 +87,6 @@ def start_runner(db, tmp_path):
                 cwd=HERE,
                 stdout=output,
                 stderr=output,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         runner.messages = messages
         runners.append(runner)

@@ -23,7 +23,6 @@ def command(*flags, **env):
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | env,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             yield process
