@@ -20,6 +20,7 @@ from procpool.lifecycle import waiting
 from procpool.lifecycle.registry import open_streams
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.log import logger
+from procpool.wire import sigterm
 
 _STREAM_GRACE = 1.0  # after drain_timeout, for streams to yield what ended with it
 _PATIENCE = 0.5  # with a main thread that waits for input, once no job is left
@@ -39,25 +40,24 @@ def _signal_main_thread() -> None:
 
 
 def enlist(supervisor: Supervisor, timeout: float) -> None:
-    if _on_main_thread() and signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _on_sigterm):
+    if _on_main_thread() and signal.getsignal(signal.SIGTERM) in (signal.SIG_DFL, _handler):
         _timeouts[supervisor] = timeout
-        signal.signal(signal.SIGTERM, _on_sigterm)
+        _handler.install()
         if current:
             supervisor.refusal = current.refusal
 
 
 def release_sigterm() -> None:
     """Remove the handler, if no pool needs it any more."""
-    ours = _on_main_thread() and signal.getsignal(signal.SIGTERM) is _on_sigterm
+    ours = _on_main_thread() and signal.getsignal(signal.SIGTERM) is _handler
     if ours and not current and all(supervisor.stopped for supervisor in list(_timeouts)):
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _handler.remove()
 
 
 def forget_after_fork() -> None:
     global current
     _timeouts.clear()
     current = None
-    release_sigterm()
 
 
 def is_draining(supervisor: Supervisor) -> bool:
@@ -171,6 +171,9 @@ def _drain_or_die() -> None:
         current = Drain(busy)
         current.begin()
     else:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _handler.remove()
         signal.raise_signal(signal.SIGTERM)
-        signal.signal(signal.SIGTERM, _on_sigterm)  # still here, as process 1 of a container
+        _handler.install()  # still here, as process 1 of a container
+
+
+_handler = sigterm.Handler(_on_sigterm)

@@ -17,7 +17,7 @@ from procpool.lifecycle.ending import INTERRUPTED, abort, is_interrupt
 from procpool.supervisor import janitor
 from procpool.supervisor.handle import Supervisor
 from procpool.supervisor.process import launching
-from procpool.wire import system
+from procpool.wire import sigterm, system
 from procpool.wire.identity import if_imported
 from procpool.wire.reloads import shell
 
@@ -109,7 +109,7 @@ def _at_exit() -> None:
     _abort_all()
     if drain.current and not (_interrupted or _ending_by_interrupt()):
         # Python is about to drop its handlers, and a repeat must not stop it from flushing files.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        sigterm.set_handler(signal.SIG_IGN)
         if not drain.current.ends_the_program:
             _end_by(signal.SIGTERM)
 

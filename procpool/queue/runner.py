@@ -21,6 +21,7 @@ from procpool.queue.lease import LeaseLost
 from procpool.queue.outcomes import Outcome
 from procpool.queue.reading import short_name
 from procpool.queue.shift import RECONNECT, Orders, Shift
+from procpool.wire import sigterm
 
 log = logging.getLogger("procpool.queue")
 
@@ -85,11 +86,12 @@ def _deferring_sigterm() -> Iterator[list[int]]:
     if threading.current_thread() is not threading.main_thread() or previous is None:
         yield caught
         return
-    signal.signal(signal.SIGTERM, lambda number, frame: caught.append(number))
+    handler = sigterm.Handler(lambda number, frame: caught.append(number), previous)
+    handler.install()
     try:
         yield caught
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        handler.remove()
     if caught and callable(previous):
         signal.raise_signal(signal.SIGTERM)
     elif caught:

@@ -53,16 +53,21 @@ def mapped_file(address: int, size: int) -> str | None:
         return None
 
 
-def membarrier(command: int) -> bool:
-    """Whether the system call of that name succeeded."""
-    number = _MEMBARRIER.get(os.uname().machine) if LINUX and sys.maxsize > 1 << 32 else None
+def call_libc(name: str, *arguments: int) -> int | None:
+    """None if this interpreter cannot make the call."""
     try:
         import _ctypes  # a fifth of the time of ctypes
 
-        syscall = _ctypes.dlsym(_ctypes.dlopen(None), "syscall")  # type: ignore[arg-type]
-        return number is not None and _ctypes.call_function(syscall, (number, command, 0, 0)) == 0
+        function = _ctypes.dlsym(_ctypes.dlopen(None), name)  # type: ignore[arg-type]
+        return int(_ctypes.call_function(function, arguments))
     except (ImportError, AttributeError, OSError):
-        return False
+        return None
+
+
+def membarrier(command: int) -> bool:
+    """Whether the system call of that name succeeded."""
+    number = _MEMBARRIER.get(os.uname().machine) if LINUX and sys.maxsize > 1 << 32 else None
+    return number is not None and call_libc("syscall", number, command, 0, 0) == 0
 
 
 def exit_descriptor(process: Popen[bytes]) -> int:

@@ -10,7 +10,7 @@ from _socket import MSG_DONTWAIT
 from _thread import RLock
 from time import monotonic
 
-from procpool.wire import identity, parcels
+from procpool.wire import identity, parcels, sigterm
 from procpool.wire.channel import BATCH, BROKEN, DONE, FORGET, PARCEL, READY, Channel, frame
 from procpool.wire.journal import Journal
 from procpool.worker import output
@@ -121,8 +121,6 @@ class Worker:
         self._channel.close()
         self._journal.close()
         faulthandler.disable()
-        if _signal.getsignal(_signal.SIGTERM) is _carry_on:
-            _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
         if _signal.getsignal(_signal.SIGINT) is _carry_on:
             _signal.signal(_signal.SIGINT, _signal.default_int_handler)
 
@@ -155,8 +153,9 @@ def main() -> None:
     pipe, journal, _lifeline = descriptors = list(map(int, sys.argv[-3:]))
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
+    sigterm.Handler(_carry_on).install()
+    _signal.signal(_signal.SIGINT, _carry_on)
     for number in _SUPERVISORS_SIGNALS:
-        _signal.signal(number, _carry_on)
         _signal.siginterrupt(number, False)
     _signal.signal(_signal.SIGVTALRM, _signal.SIG_DFL)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, ())  # they were blocked until now

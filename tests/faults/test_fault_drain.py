@@ -62,6 +62,24 @@ def test_a_storm_of_signals_changes_nothing(launch, whom):
     assert notes(program.folder / "unclosed") == list("012345")
 
 
+def test_no_signal_falls_between_a_handler_and_its_removal(launch):
+    program = launch("""
+        from procpool.wire import sigterm
+        caught = []
+        handler = sigterm.Handler(lambda *_: caught.append(1))
+        handler.install()
+        print("ready", flush=True)
+        eventually(lambda: caught)
+        for _ in range(20_000):
+            handler.install()
+            sigterm.set_handler(signal.SIG_IGN)
+    """)
+    program.expect("ready")
+    while program.process.poll() is None:
+        program.terminate()
+    assert program.succeed() == ["ready"]
+
+
 def test_a_signal_while_workers_start(launch):
     program = launch(f"""{LOG}
         with procpool.Pool(2, initializer=hold, initargs=[GATE]) as pool:

@@ -93,6 +93,47 @@ def test_multiprocessing_can_terminate_its_forked_children(launch):
     assert launch(source, env=QUIET).succeed() == ["-15 None"]
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "with procpool.Pool(1): fork_and_terminate()",
+        "with procpool.Pool(1), ThreadPoolExecutor() as t: t.submit(fork_and_terminate).result()",
+        "procpool.submit(fork_and_terminate).result()",
+        "q = Queue('q.db'); q.enqueue(abs, 1); q.work(1, burst=True, on_result=fork_and_terminate)",
+    ],
+    ids=["beside a pool", "on a thread", "in a job", "in a runner"],
+)
+def test_a_child_can_be_terminated_as_soon_as_it_is_forked(launch, where):
+    source = f"""
+        from concurrent.futures import ThreadPoolExecutor
+        from procpool.queue import Queue
+        def fork_and_terminate(*_):
+            statuses = set()
+            for _ in range(20):
+                sent, tell = os.pipe()
+                if not (child := os.fork()):
+                    os.read(sent, 1)
+                    os._exit(0)
+                os.kill(child, signal.SIGTERM)
+                os.write(tell, b"x")
+                statuses.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            print(statuses, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+        {where}
+    """
+    assert launch(source, env=QUIET).succeed() == ["{-15} set()"]
+
+
+def test_a_fork_leaves_sigterm_blocked_if_the_program_blocked_it(launch):
+    source = """
+        with procpool.Pool(1):
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            if child := os.fork():
+                os.waitpid(child, 0)
+            print(*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, [])), flush=True)
+    """
+    assert launch(source, env=QUIET).succeed() == ["15", "15"]
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_child_of_multiprocessing_finishes_its_jobs(launch, method):
     source = f"""
