@@ -69,8 +69,7 @@ def test_no_signal_falls_between_a_handler_and_its_removal(launch):
         handler = sigterm.Handler(lambda *_: caught.append(1))
         handler.install()
         print("ready", flush=True)
-        eventually(lambda: caught)
-        for _ in range(20_000):
+        while len(caught) < 300:
             handler.install()
             sigterm.set_handler(signal.SIG_IGN)
     """)
