@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
-from _thread import get_ident
+from _thread import _local
+from itertools import repeat
 
 from procpool.wire import system
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     Action = Callable[[int, FrameType | None], object]
 
 _SIGTERM = _signal.SIGTERM
-_forking: set[int] = set()  # the threads that block the signal until their fork is over
+_forking = _local()  # `held` is what this thread blocks until its fork is over
 
 
 class Handler:
@@ -45,27 +46,23 @@ def set_handler(handler: Action | int) -> None:
     _signal.signal(_SIGTERM, handler)
 
 
-def _before_fork() -> None:
+def _hold() -> None:
     """A new child discards the signals that it catches, and `terminate` often comes that soon."""
+    _forking.held = ()
     ours = isinstance(_signal.getsignal(_SIGTERM), Handler)
     if ours and _SIGTERM not in _signal.pthread_sigmask(_signal.SIG_BLOCK, ()):
-        _forking.add(get_ident())
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, (_SIGTERM,))
+        _forking.held = (_SIGTERM,)
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _forking.held)
 
 
-def _after_fork() -> None:
-    if get_ident() in _forking:
-        _forking.remove(get_ident())
-        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, (_SIGTERM,))
-
-
-def _after_fork_in_child() -> None:
+def _restore_earlier() -> None:
     while isinstance(handler := _signal.getsignal(_SIGTERM), Handler):
         _signal.signal(_SIGTERM, handler.earlier)  # the signal is blocked, so none is dropped
-    _after_fork()
-    _forking.clear()
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
-)
+# Unblocks `_forking.held` with no Python code, where a handler that raised would cut it short.
+_held = map(getattr, repeat(_forking), repeat("held"), repeat(()))
+_release = map(_signal.pthread_sigmask, repeat(_signal.SIG_UNBLOCK), _held).__next__
+
+os.register_at_fork(before=_hold, after_in_child=_restore_earlier)
+os.register_at_fork(after_in_parent=_release, after_in_child=_release)

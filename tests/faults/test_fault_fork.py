@@ -1,6 +1,8 @@
 """A program that forks while it has a pool."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 from fault_programs import is_alive
@@ -121,6 +123,24 @@ def test_a_child_can_be_terminated_as_soon_as_it_is_forked(launch, where):
         {where}
     """
     assert launch(source, env=QUIET).succeed() == ["{-15} set()"]
+
+
+def test_a_handler_that_raises_during_a_fork_does_not_leave_sigterm_blocked():
+    # C code sends the signal just before procpool's hook, so no other hook runs the handler.
+    source = """if True:
+        import ctypes, functools, logging, os, signal
+        send = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.SIGUSR1)
+        os.register_at_fork(after_in_parent=send)
+        import procpool
+        signal.signal(signal.SIGUSR1, lambda *_: 1 / 0)
+        with procpool.Pool(1):
+            if not os.fork():
+                os._exit(0)
+            print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    """
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert "ZeroDivisionError" in done.stderr
+    assert done.stdout == "set()\n"
 
 
 def test_a_fork_leaves_sigterm_blocked_if_the_program_blocked_it(launch):
