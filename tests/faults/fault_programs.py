@@ -52,7 +52,6 @@ class Program:
         self._mark = {"FAULT_TEST_FOLDER": str(folder)}
         path = os.pathsep.join([str(_HERE), str(_HERE.parent)])
         environment = {**os.environ, **self._mark, "PYTHONPATH": path, **(env or {})}
-        environment.pop("PYTHONUNBUFFERED", None)
         self._keyboard, terminal = os.openpty()
         with open(folder / "out", "w") as out, open(folder / "err", "w") as err:
             self.process = subprocess.Popen(

@@ -1,12 +1,10 @@
 """A program that forks while it has a pool."""
 
 import signal
-import subprocess
-import sys
 
 import pytest
 from fault_programs import is_alive
-from support import eventually, notes
+from support import eventually, notes, run_script
 
 QUIET = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}  # Python's own, about forking with threads
 
@@ -125,10 +123,11 @@ def test_a_child_can_be_terminated_as_soon_as_it_is_forked(launch, where):
     assert launch(source, env=QUIET).succeed() == ["{-15} set()"]
 
 
-def test_a_handler_that_raises_during_a_fork_does_not_leave_sigterm_blocked():
+def test_a_handler_that_raises_during_a_fork_does_not_leave_sigterm_blocked(tmp_path):
     # C code sends the signal just before procpool's hook, so no other hook runs the handler.
-    source = """if True:
-        import ctypes, functools, logging, os, signal
+    source = """
+        import ctypes, functools, logging, os, signal, warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
         send = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.SIGUSR1)
         os.register_at_fork(after_in_parent=send)
         import procpool
@@ -138,7 +137,7 @@ def test_a_handler_that_raises_during_a_fork_does_not_leave_sigterm_blocked():
                 os._exit(0)
             print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
     """
-    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    done = run_script(tmp_path, source)
     assert "ZeroDivisionError" in done.stderr
     assert done.stdout == "set()\n"
 
